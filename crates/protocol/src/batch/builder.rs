@@ -1,0 +1,131 @@
+//! Writes batches.
+
+use super::header::{CODEC_BITS, TRANSACTIONAL};
+use super::{BatchError, HEADER_BYTES, Header};
+use crate::compression::{self, Codec};
+use crate::varint;
+
+/// Who writes a batch, for deduplication.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+    pub base_sequence: i32,
+    pub transactional: bool,
+}
+
+impl Producer {
+    /// A producer without idempotence.
+    pub const ANONYMOUS: Self = Self { id: -1, epoch: -1, base_sequence: -1, transactional: false };
+}
+
+/// Collects records into one batch, which starts at offset 0.
+#[derive(Debug)]
+pub struct BatchBuilder {
+    bytes: Vec<u8>,
+    count: i32,
+    base_timestamp: i64,
+    max_timestamp: i64,
+}
+
+impl BatchBuilder {
+    pub fn with_capacity(bytes: usize) -> Self {
+        let mut bytes = Vec::with_capacity(bytes.max(HEADER_BYTES));
+        bytes.resize(HEADER_BYTES, 0);
+        Self { bytes, count: 0, base_timestamp: -1, max_timestamp: -1 }
+    }
+
+    pub fn record_count(&self) -> i32 {
+        self.count
+    }
+
+    /// The batch's size before compression.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.push_with_headers(timestamp, key, value, std::iter::empty());
+    }
+
+    #[inline]
+    pub fn push_with_headers<'a>(
+        &mut self,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    ) {
+        if self.count == 0 {
+            self.base_timestamp = timestamp;
+        }
+        self.max_timestamp = self.max_timestamp.max(timestamp);
+        let (timestamp_delta, offset_delta) = (timestamp.wrapping_sub(self.base_timestamp), self.count.into());
+        let header_count = headers.len() as i64;
+        let length = 1
+            + varint::size(timestamp_delta)
+            + varint::size(offset_delta)
+            + nullable_size(key)
+            + nullable_size(value)
+            + varint::size(header_count)
+            + headers.clone().map(|(name, value)| nullable_size(Some(name)) + nullable_size(value)).sum::<usize>();
+
+        let out = &mut self.bytes;
+        out.reserve(length + varint::size(length as i64));
+        varint::write(out, length as i64);
+        out.push(0);
+        varint::write(out, timestamp_delta);
+        varint::write(out, offset_delta);
+        write_nullable(out, key);
+        write_nullable(out, value);
+        varint::write(out, header_count);
+        for (name, value) in headers {
+            write_nullable(out, Some(name));
+            write_nullable(out, value);
+        }
+        self.count += 1;
+    }
+
+    pub fn finish(mut self, codec: Codec, producer: Producer) -> Result<Vec<u8>, BatchError> {
+        let header = Header {
+            base_offset: 0,
+            size: 0,
+            leader_epoch: -1,
+            crc: 0,
+            attributes: codec as u16 | if producer.transactional { TRANSACTIONAL } else { 0 },
+            last_offset_delta: self.count - 1,
+            base_timestamp: self.base_timestamp,
+            max_timestamp: self.max_timestamp,
+            producer_id: producer.id,
+            producer_epoch: producer.epoch,
+            base_sequence: producer.base_sequence,
+            record_count: self.count,
+        };
+        if codec != Codec::None {
+            return rewrite(header, codec, &self.bytes[HEADER_BYTES..]);
+        }
+        header.seal(&mut self.bytes);
+        Ok(self.bytes)
+    }
+}
+
+/// A batch with the offsets, timestamps, producer and count of `header`, around uncompressed `records`.
+pub fn rewrite(mut header: Header, codec: Codec, records: &[u8]) -> Result<Vec<u8>, BatchError> {
+    header.attributes = header.attributes & !CODEC_BITS | codec as u16;
+    let mut batch = vec![0; HEADER_BYTES];
+    compression::compress(codec, records, &mut batch)?;
+    header.seal(&mut batch);
+    Ok(batch)
+}
+
+#[inline(always)]
+fn nullable_size(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(1, |bytes| varint::size(bytes.len() as i64) + bytes.len())
+}
+
+#[inline(always)]
+fn write_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    varint::write(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(bytes.unwrap_or_default());
+}

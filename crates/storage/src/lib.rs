@@ -1,0 +1,1 @@
+//! The journal, segments and checkpoints of ordlog, over a disk trait.
