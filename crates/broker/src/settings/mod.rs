@@ -1,1 +1,187 @@
-//! Settings under Kafka's names.
+//! Broker and topic settings, under Kafka's names. `docs/configuration.md` is their manual.
+//!
+//! ```
+//! let mut settings = ordlog_broker::settings::Settings::default();
+//! settings.set("num.partitions", "12")?;
+//! assert_eq!(settings.num_partitions, 12);
+//! # Ok::<(), ordlog_broker::settings::SettingError>(())
+//! ```
+
+mod address;
+mod broker;
+mod describe;
+mod error;
+mod foreign;
+mod layers;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod value;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use java_properties::{LineContent, PropertiesIter};
+
+pub use describe::{Description, Synonym};
+pub use error::{SettingError, Warning};
+pub use layers::{Layers, Overrides, Source, TopicSettings};
+use topic::TopicSetting;
+pub use topic::{check_dynamic_setting, check_topic_setting, list_default};
+pub use value::items;
+
+/// What a broker is started with.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    /// `host:port`. Port 0 picks a free one.
+    pub listen: String,
+    /// The host and port that clients are told to connect to, if not the ones listened on.
+    pub advertise: Option<(String, u16)>,
+    /// Whether writes are synced to disk before they are acknowledged.
+    pub fsync: bool,
+    pub node_id: i32,
+    pub rack: Option<String>,
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub num_partitions: i32,
+    pub max_request_bytes: usize,
+    pub fetch_max_bytes: usize,
+    pub idle_timeout: Duration,
+    pub retention_check_interval: Duration,
+    pub cleaner_backoff: Duration,
+    pub cleaner_memory_bytes: usize,
+    pub producer_expiry: Duration,
+    pub offsets_partitions: i32,
+    pub offsets_segment_bytes: u64,
+    pub offsets_retention: Duration,
+    pub offsets_retention_check_interval: Duration,
+    pub offset_metadata_max_bytes: usize,
+    pub group_min_session_timeout_ms: i32,
+    pub group_max_session_timeout_ms: i32,
+    pub group_initial_rebalance_delay_ms: i32,
+    pub group_max_size: usize,
+    /// Produce is refused below this much free space.
+    pub disk_reserve_bytes: u64,
+    /// 0 turns the scrub off.
+    pub scrub_bytes_per_second: u64,
+    /// Start although the journal is damaged, giving up what follows the damage.
+    pub discard_damaged_journal: bool,
+    /// What was set by name. Topics take their defaults from here.
+    given: Overrides,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            data_dir: "./ordlog-data".into(),
+            listen: "127.0.0.1:9092".to_owned(),
+            advertise: None,
+            fsync: true,
+            node_id: 1,
+            rack: None,
+            auto_create_topics: true,
+            delete_topics: true,
+            num_partitions: 1,
+            max_request_bytes: 100 << 20,
+            fetch_max_bytes: 55 << 20,
+            idle_timeout: Duration::from_mins(10),
+            retention_check_interval: Duration::from_mins(5),
+            cleaner_backoff: Duration::from_secs(15),
+            cleaner_memory_bytes: 128 << 20,
+            producer_expiry: Duration::from_hours(24),
+            offsets_partitions: 50,
+            offsets_segment_bytes: 100 << 20,
+            offsets_retention: Duration::from_hours(7 * 24),
+            offsets_retention_check_interval: Duration::from_mins(10),
+            offset_metadata_max_bytes: 4096,
+            group_min_session_timeout_ms: 6_000,
+            group_max_session_timeout_ms: 1_800_000,
+            group_initial_rebalance_delay_ms: 0,
+            group_max_size: i32::MAX as usize,
+            disk_reserve_bytes: 256 << 20,
+            scrub_bytes_per_second: 8 << 20,
+            discard_damaged_journal: false,
+            given: Overrides::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// Sets one broker setting by name. Nothing changes if it is refused.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<Option<Warning>, SettingError> {
+        let (name, value) = (name.trim(), value.trim());
+        let warning = if let Some(setting) = broker::find(name) {
+            self.set_broker_setting(setting, name, value)?
+        } else if let Some(setting) = TopicSetting::with_broker_name(name) {
+            setting.check(name, value)?;
+            if !setting.works() {
+                return Ok(Some(Warning::NoEffect { name: name.to_owned() }));
+            }
+            self.outranked(name, setting.broker_names.iter().map(|broker| broker.name))
+        } else if let Some(broker) = TopicSetting::named(name).and_then(|setting| setting.broker_names.first()) {
+            let cause = format!("it is a topic's setting, whose default for all topics is {}", broker.name);
+            return Err(SettingError::unsupported(name, cause));
+        } else {
+            return foreign::judge(name, value).map(Some);
+        };
+        self.given.insert(name.to_owned(), value.to_owned());
+        Ok(warning)
+    }
+
+    /// Applies a Java properties file in UTF-8, such as Kafka's `server.properties`.
+    pub fn load(&mut self, properties_file: &Path) -> Result<Vec<Warning>, SettingError> {
+        let unreadable = |cause: String| SettingError::Unreadable { path: properties_file.to_owned(), cause };
+        let bytes = std::fs::read(properties_file).map_err(|error| unreadable(error.to_string()))?;
+        let mut entries: Vec<(usize, String, String)> = Vec::new();
+        for line in PropertiesIter::new_with_encoding(bytes.as_slice(), encoding_rs::UTF_8) {
+            let line = line.map_err(|error| unreadable(error.to_string()))?;
+            if let LineContent::KVPair(name, value) = line.content() {
+                // People override a file by appending to it, so only a name's last value is judged.
+                entries.retain(|(_, earlier, _)| earlier != name);
+                entries.push((line.line_number(), name.clone(), value.clone()));
+            }
+        }
+        let mut warnings = Vec::new();
+        for (line, name, value) in entries {
+            let in_file =
+                |error| SettingError::InFile { path: properties_file.to_owned(), line, error: Box::new(error) };
+            if value.contains(char::REPLACEMENT_CHARACTER) {
+                return Err(in_file(SettingError::invalid(&name, &value, "save the file as UTF-8")));
+            }
+            warnings.extend(self.set(&name, &value).map_err(in_file)?);
+        }
+        Ok(warnings)
+    }
+
+    /// Checks the settings that are valid alone but must also agree with each other.
+    pub fn check(&self) -> Result<(), SettingError> {
+        if self.group_min_session_timeout_ms > self.group_max_session_timeout_ms {
+            let (lower, upper) = ("group.min.session.timeout.ms", "group.max.session.timeout.ms");
+            return Err(SettingError::Crossed { lower, upper });
+        }
+        let unset = &Overrides::new();
+        self.topic(Layers { topic: unset, broker: unset, cluster: unset }).check()
+    }
+
+    fn set_broker_setting(
+        &mut self,
+        setting: &broker::BrokerSetting,
+        name: &str,
+        value: &str,
+    ) -> Result<Option<Warning>, SettingError> {
+        let invalid = |cause| SettingError::invalid(name, value, cause);
+        setting.kind.check(value).map_err(invalid)?;
+        if let Some(warning) = self.outranked(name, setting.names.iter().copied()) {
+            return Ok(Some(warning));
+        }
+        (setting.set)(self, value).map_err(invalid)?;
+        let has_controller = name.ends_with("listeners") && items(value).any(address::is_controller);
+        Ok(has_controller.then(|| Warning::ControllerListener { name: name.to_owned() }))
+    }
+
+    fn outranked(&self, name: &str, ranking: impl Iterator<Item = &'static str>) -> Option<Warning> {
+        let by = ranking.take_while(|higher| *higher != name).find(|higher| self.given.contains_key(*higher))?;
+        Some(Warning::Outranked { name: name.to_owned(), by })
+    }
+}

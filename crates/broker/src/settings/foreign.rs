@@ -1,0 +1,142 @@
+//! Kafka's broker settings that ordlog does not have: which are harmless, and why the others are refused.
+
+use super::value::{is_true, items};
+use super::{SettingError, Warning};
+
+/// Settings that change only how fast Kafka is or how its parts talk. `*` stands for any ending.
+pub(super) const TUNING: &[&str] = &[
+    "add.partitions.to.txn.retry.*",
+    "alter.log.dirs.replication.quota.*",
+    "auto.leader.rebalance.enable",
+    "background.threads",
+    "broker.heartbeat.interval.ms",
+    "broker.session.timeout.ms",
+    "controlled.shutdown.enable",
+    "controller.listener.names",
+    "controller.performance.*",
+    "controller.quorum.*",
+    "controller.quota.window.*",
+    "controller.socket.timeout.ms",
+    "delete.records.purgatory.purge.interval.requests",
+    "early.start.listeners",
+    "fetch.purgatory.purge.interval.requests",
+    "group.coordinator.append.linger.ms",
+    "group.coordinator.background.threads",
+    "group.coordinator.cached.buffer.max.bytes",
+    "group.coordinator.threads",
+    "initial.broker.registration.timeout.ms",
+    "inter.broker.listener.name",
+    "leader.imbalance.check.interval.seconds",
+    "log.cleaner.io.*",
+    "log.cleaner.threads",
+    "log.dir.failure.timeout.ms",
+    "log.flush.*",
+    "log.initial.task.delay.ms",
+    "max.incremental.fetch.session.cache.slots",
+    "max.request.partition.size.limit",
+    "metadata.log.*",
+    "metadata.max.*",
+    "metrics.*",
+    "num.io.threads",
+    "num.network.threads",
+    "num.recovery.threads.per.data.dir",
+    "num.replica.*",
+    "offsets.commit.timeout.ms",
+    "offsets.load.buffer.size",
+    "offsets.topic.compression.codec",
+    "producer.id.expiration.check.interval.ms",
+    "producer.purgatory.purge.interval.requests",
+    "queued.max.*",
+    "quota.window.*",
+    "replica.fetch.*",
+    "replica.high.watermark.checkpoint.interval.ms",
+    "replica.lag.time.max.ms",
+    "replica.socket.*",
+    "replication.quota.window.*",
+    "request.timeout.ms",
+    "server.max.startup.time.ms",
+    "socket.connection.setup.*",
+    "socket.listen.backlog.size",
+    "socket.receive.buffer.bytes",
+    "socket.send.buffer.bytes",
+    "transaction.state.log.load.buffer.size",
+    "transaction.state.log.num.partitions",
+    "transaction.state.log.segment.bytes",
+    "unclean.leader.election.interval.ms",
+];
+
+/// A setting that is harmless with the values that describe what ordlog does anyway.
+pub(super) struct Conditional {
+    pub name: &'static str,
+    holds: fn(&str) -> bool,
+    otherwise: &'static str,
+}
+
+const fn one_copy(name: &'static str) -> Conditional {
+    let holds = |value: &str| value.parse() == Ok(1);
+    Conditional { name, holds, otherwise: "a single broker keeps one copy, so it must be 1" }
+}
+
+const fn one_controller(name: &'static str) -> Conditional {
+    Conditional { name, holds: |value| items(value).count() <= 1, otherwise: ALONE }
+}
+
+const ALONE: &str = "ordlog runs as a single broker that is its own controller";
+const NO_SECURITY: &str = "ordlog has no TLS, authentication or access control";
+
+pub(super) const CONDITIONAL: &[Conditional] = &[
+    one_copy("default.replication.factor"),
+    one_copy("offsets.topic.replication.factor"),
+    one_copy("share.coordinator.state.topic.min.isr"),
+    one_copy("share.coordinator.state.topic.replication.factor"),
+    one_copy("transaction.state.log.min.isr"),
+    one_copy("transaction.state.log.replication.factor"),
+    one_controller("controller.quorum.bootstrap.servers"),
+    one_controller("controller.quorum.voters"),
+    Conditional {
+        name: "process.roles",
+        holds: |value| {
+            matches!(items(value).collect::<Vec<_>>()[..], ["broker", "controller"] | ["controller", "broker"])
+        },
+        otherwise: ALONE,
+    },
+    Conditional { name: "listener.security.protocol.map", holds: leaves_plaintext_plain, otherwise: NO_SECURITY },
+    Conditional {
+        name: "security.inter.broker.protocol",
+        holds: |value| value.eq_ignore_ascii_case("PLAINTEXT"),
+        otherwise: NO_SECURITY,
+    },
+    Conditional { name: "log.cleaner.enable", holds: is_true, otherwise: "compaction cannot be turned off" },
+];
+
+/// Causes for the refusals that people are most likely to meet.
+const MISSING_FEATURES: &[(&[&str], &str)] = &[
+    (&["ssl.*", "sasl.*", "listener.name.*", "authorizer.*", "super.users", "delegation.*"], NO_SECURITY),
+    (&["zookeeper.*"], "ordlog does not use ZooKeeper"),
+    (&["remote.*"], "ordlog has no tiered storage"),
+    (&["transaction.*", "transactional.*"], "ordlog has no transactions"),
+    (&["group.consumer.*", "group.share.*", "group.streams.*", "share.*"], "ordlog has classic groups only"),
+];
+
+/// Decides on a setting that is in neither of ordlog's tables.
+pub(super) fn judge(name: &str, value: &str) -> Result<Warning, SettingError> {
+    let among = |patterns: &[&str]| patterns.iter().any(|pattern| matches(pattern, name));
+    match CONDITIONAL.iter().find(|setting| setting.name == name) {
+        Some(setting) if !(setting.holds)(value) => Err(SettingError::invalid(name, value, setting.otherwise)),
+        None if !among(TUNING) => Err(match MISSING_FEATURES.iter().find(|(patterns, _)| among(patterns)) {
+            Some((_, cause)) => SettingError::unsupported(name, *cause),
+            None => SettingError::unknown(name),
+        }),
+        _ => Ok(Warning::NoEffect { name: name.to_owned() }),
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+}
+
+/// A listener named PLAINTEXT can be mapped to TLS, and serving it in the clear would betray that.
+fn leaves_plaintext_plain(map: &str) -> bool {
+    let plain = |word: &str| word.trim().eq_ignore_ascii_case("PLAINTEXT");
+    items(map).all(|entry| entry.split_once(':').is_some_and(|(name, protocol)| !plain(name) || plain(protocol)))
+}
