@@ -1,0 +1,232 @@
+//! Routes records to the ledger, and requests and timers to live groups.
+
+use ordlog_protocol::messages::leave_group_request::MemberIdentity;
+use ordlog_protocol::messages::leave_group_response::MemberResponse;
+use ordlog_protocol::messages::{
+    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest,
+};
+use ordlog_protocol::{ErrorCode, StrBytes};
+
+use crate::deadlines::Deadlines;
+use crate::effect::{Joiner, Outbox};
+use crate::group::{Context, Group};
+use crate::ledger::{Ledger, StoredGroup};
+use crate::record::{Key, fits};
+use crate::{Caller, Commit, Effect, Forget, Limits, Map, Now, Reader, RecordError, StoreId, Waiter, code, copy};
+
+/// The groups of one partition of `__consumer_offsets`.
+pub struct Coordinator {
+    pub(crate) limits: Limits,
+    pub(crate) ledger: Ledger,
+    pub(crate) live: Map<StrBytes, Group>,
+    /// Room to encode a key and a value, reused between commits.
+    pub(crate) scratch: (Vec<u8>, Vec<u8>),
+    /// The earliest deadline of each live group.
+    wakeups: Deadlines,
+    outbox: Outbox,
+    random: fastrand::Rng,
+}
+
+/// The durable side.
+impl Coordinator {
+    /// Member ids come from `seed`, so it must differ on every start, or a fenced id could be issued again.
+    pub fn new(limits: Limits, seed: u64) -> Self {
+        Self {
+            limits,
+            ledger: Ledger::default(),
+            live: Map::default(),
+            scratch: Default::default(),
+            wakeups: Deadlines::default(),
+            outbox: Outbox::default(),
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Applies a journalled record. An unreadable one changes nothing.
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
+        let key = Key::parse(key)?;
+        self.ledger.apply(&key, value)?;
+        if let (Key::Group(name), None) = (key, value)
+            && self.live.get(name.as_bytes()).is_some_and(Group::is_idle)
+        {
+            self.retire(name);
+        }
+        Ok(())
+    }
+
+    /// The keys that `forget` removes, from durable state alone. Ask when its turn in the journal comes, and replay
+    /// their tombstones before whatever follows it.
+    pub fn tombstones(&self, forget: &Forget) -> Vec<Vec<u8>> {
+        forget.keys(&self.ledger).iter().map(Key::to_vec).collect()
+    }
+
+    /// Gives the keys and values that rebuild the durable state through [`replay`](Self::replay).
+    pub fn snapshot(&self, each: impl FnMut(&[u8], &[u8])) {
+        self.ledger.snapshot(each);
+    }
+
+    pub fn committed(&self, group: &str, topic: &str, partition: i32) -> Option<&Commit> {
+        self.ledger.groups.get(group)?.commit(topic, partition)
+    }
+
+    /// A group's commits, with each topic's partitions together and in order.
+    pub fn commits<'a>(&'a self, group: &str) -> impl Iterator<Item = (&'a str, i32, &'a Commit)> + use<'a> {
+        self.ledger.groups.get(group).into_iter().flat_map(StoredGroup::commits)
+    }
+
+    pub fn has_commits_for(&self, topic: &str) -> bool {
+        self.ledger.groups.values().any(|stored| stored.topics.contains_key(topic))
+    }
+
+    /// For each group with commits, gives every topic that it has committed or subscribes to.
+    pub fn readers(&self, each: impl FnMut(Reader<'_>)) {
+        self.ledger.readers(each);
+    }
+}
+
+/// The live side.
+impl Coordinator {
+    /// Ends recovery. Stored members get fresh sessions, so their groups go on without a rebalance.
+    pub fn activate(&mut self, now: Now) {
+        let has_members = |stored: &StoredGroup| stored.record.as_ref().is_some_and(|it| !it.members.is_empty());
+        let names: Vec<_> =
+            self.ledger.groups.iter().filter(|(_, stored)| has_members(stored)).map(|(name, _)| name.clone()).collect();
+        for name in names {
+            self.make_live(now, &name);
+            self.drive(now, &name, Group::enforce_size_limit);
+        }
+    }
+
+    pub fn join(&mut self, now: Now, caller: &Caller<'_>, request: JoinGroupRequest, waiter: Waiter) {
+        let joiner = Joiner { waiter, version: caller.version };
+        if let Err(error) = self.check_join(caller, &request) {
+            return self.outbox.refuse_join(joiner, request.member_id, error);
+        }
+        self.make_live(now, &request.group_id);
+        self.drive(now, &request.group_id, |group, context| group.join(context, caller, &request, joiner));
+    }
+
+    fn check_join(&self, caller: &Caller<'_>, request: &JoinGroupRequest) -> Result<(), ErrorCode> {
+        let name = request.group_id.as_str();
+        let session_timeouts = self.limits.min_session_timeout_ms..=self.limits.max_session_timeout_ms;
+        let instance_id = request.group_instance_id.as_deref().unwrap_or_default();
+        let texts = [caller.client_id, caller.host, instance_id, &request.protocol_type];
+        if name.is_empty() || !fits(name) {
+            Err(ErrorCode::InvalidGroupId)
+        } else if !session_timeouts.contains(&request.session_timeout_ms) {
+            Err(ErrorCode::InvalidSessionTimeout)
+        } else if !texts.into_iter().all(fits) || !request.protocols.iter().all(|protocol| fits(&protocol.name)) {
+            Err(ErrorCode::InvalidRequest)
+        } else if !request.member_id.is_empty() && !self.knows(name) {
+            Err(ErrorCode::UnknownMemberId)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn sync(&mut self, now: Now, _caller: &Caller<'_>, request: SyncGroupRequest, waiter: Waiter) {
+        let outcome = self.as_member(now, &request.group_id, |group, context| group.sync(context, &request, waiter));
+        if let Err(error) = outcome {
+            self.outbox.refuse_sync(waiter, error);
+        }
+    }
+
+    pub fn heartbeat(&mut self, now: Now, request: &HeartbeatRequest) -> HeartbeatResponse {
+        let outcome = self.as_member(now, &request.group_id, |group, _| group.heartbeat(now, request));
+        HeartbeatResponse::default().with_error_code(code(outcome))
+    }
+
+    pub fn leave(&mut self, now: Now, caller: &Caller<'_>, request: &LeaveGroupRequest) -> LeaveGroupResponse {
+        if request.group_id.is_empty() {
+            return LeaveGroupResponse::default().with_error_code(ErrorCode::InvalidGroupId.code());
+        }
+        let is_batch = caller.version >= 3;
+        let single = [MemberIdentity::default().with_member_id(request.member_id.clone())];
+        let leavers = if is_batch { &request.members[..] } else { &single };
+        let outcomes = self
+            .drive(now, &request.group_id, |group, context| group.leave(context, leavers))
+            .unwrap_or_else(|| vec![Err(ErrorCode::UnknownMemberId); leavers.len()]);
+        if !is_batch {
+            return LeaveGroupResponse::default().with_error_code(code(outcomes.into_iter().collect()));
+        }
+        let members = leavers.iter().zip(outcomes).map(|(leaver, outcome)| {
+            MemberResponse::default()
+                .with_member_id(leaver.member_id.clone())
+                .with_group_instance_id(leaver.group_instance_id.clone())
+                .with_error_code(code(outcome))
+        });
+        LeaveGroupResponse::default().with_members(members.collect())
+    }
+
+    /// Reports on an [`Effect::Store`]. One that succeeded must have been replayed first.
+    pub fn stored(&mut self, now: Now, id: StoreId, succeeded: bool) {
+        if let Some(storing) = self.outbox.storing.remove(&id) {
+            self.drive(now, &storing.group, |group, context| group.stored(context, id, storing.returning, succeeded));
+        }
+    }
+
+    pub fn tick(&mut self, now: Now) {
+        // Taken first, so that a group that sets a timer for this very moment cannot hold the loop.
+        let due: Vec<_> = std::iter::from_fn(|| self.wakeups.pop_due(now.monotonic_ms)).collect();
+        for name in due {
+            self.drive(now, &name, Group::tick);
+        }
+    }
+
+    /// When to call [`tick`](Self::tick), on the monotonic clock. It may be early.
+    pub fn next_deadline(&self) -> Option<i64> {
+        self.wakeups.next()
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.outbox.effects)
+    }
+
+    pub(crate) fn knows(&self, name: &str) -> bool {
+        self.live.contains_key(name.as_bytes()) || self.ledger.groups.contains_key(name)
+    }
+
+    fn make_live(&mut self, now: Now, name: &str) {
+        if !self.live.contains_key(name.as_bytes()) {
+            let record = self.ledger.groups.get(name).and_then(|stored| stored.record.as_ref());
+            let name = copy(name);
+            self.live.insert(name.clone(), Group::restore(now, name, record));
+        }
+    }
+
+    /// Runs `step` on a group if it is live, then sets its timer, or retires it if the ledger says all there is.
+    pub(crate) fn drive<T>(
+        &mut self,
+        now: Now,
+        name: &str,
+        step: impl FnOnce(&mut Group, &mut Context<'_>) -> T,
+    ) -> Option<T> {
+        let group = self.live.get_mut(name.as_bytes())?;
+        let mut context = Context { now, limits: &self.limits, outbox: &mut self.outbox, random: &mut self.random };
+        let outcome = step(group, &mut context);
+        if group.is_idle() && !group.needs_store() {
+            self.retire(name);
+        } else if let Some(deadline) = group.next_deadline() {
+            self.wakeups.set(group.name(), deadline);
+        }
+        Some(outcome)
+    }
+
+    /// Serves a request that only a member may make.
+    fn as_member(
+        &mut self,
+        now: Now,
+        name: &str,
+        step: impl FnOnce(&mut Group, &mut Context<'_>) -> Result<(), ErrorCode>,
+    ) -> Result<(), ErrorCode> {
+        if name.is_empty() {
+            return Err(ErrorCode::InvalidGroupId);
+        }
+        self.drive(now, name, step).unwrap_or(Err(ErrorCode::UnknownMemberId))
+    }
+
+    fn retire(&mut self, name: &str) {
+        self.live.swap_remove(name.as_bytes());
+        self.wakeups.cancel(name);
+    }
+}
