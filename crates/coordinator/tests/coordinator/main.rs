@@ -1,0 +1,10 @@
+// Helpers outside `#[test]` functions fail by panicking too.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod expiry;
+mod harness;
+mod model;
+mod offsets;
+mod rebalances;
+mod records;
+mod static_members;
