@@ -1,0 +1,43 @@
+"""The suite's options and fixtures."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import Broker
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--broker", help="`kafka`, or the path of an ordlog binary")
+    parser.addoption("--full", action="store_true", help="run the whole matrix")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.option.full:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    for item in items:
+        if config.option.broker == "kafka" and item.get_closest_marker("ordlog_only"):
+            item.add_marker(pytest.mark.skip(reason="Apache Kafka does not do this"))
+
+
+@pytest.fixture(scope="session")
+def shared_broker(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    with Broker(pytestconfig.option.broker, tmp_path_factory.mktemp("broker")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def broker(shared_broker: Broker) -> Iterator[Broker]:
+    """A running broker that other tests use too."""
+    shared_broker.start_if_down()
+    with shared_broker.in_use():
+        yield shared_broker
+
+
+@pytest.fixture
+def own_broker(pytestconfig: pytest.Config, tmp_path: Path) -> Iterator[Broker]:
+    """An empty broker, not yet started, for a test that configures or restarts it."""
+    with Broker(pytestconfig.option.broker, tmp_path) as broker, broker.in_use():
+        yield broker

@@ -1,0 +1,19 @@
+"""Waits for a state. The deadline only ends a test that is stuck: it is no measure of speed."""
+
+import time
+from collections.abc import Callable
+
+PATIENCE_S = 60
+
+
+def wait_for(what: str, holds: Callable[[], object]) -> None:
+    await_value(what, lambda: bool(holds()), True)
+
+
+def await_value(what: str, read: Callable[[], object], expected: object) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while (found := read()) != expected:
+        assert time.monotonic() < deadline, (
+            f"waited {PATIENCE_S} s for {what}: expected {expected!r:.1000}, found {found!r:.1000}"
+        )
+        time.sleep(0.05)
