@@ -1,0 +1,233 @@
+//! Reading by offset and by time.
+
+use bytes::Bytes;
+use ordlog_protocol::batch;
+use ordlog_protocol::compression::Inflater;
+use smallvec::SmallVec;
+
+use super::Log;
+use super::scan::Scanner;
+use super::segment::Segment;
+use crate::{Damage, IoContext, Lease, StorageError};
+
+/// Less than this is cheaper to copy than to send from its file.
+const SMALLEST_LEASE: usize = 32 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: i64,
+    pub end: i64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limit {
+    pub bytes: usize,
+    /// Gives the first batch even if it is larger, so that a reader always gets on.
+    pub at_least_one: bool,
+    /// The most to copy out of a file. Zero bytes allow no copy beyond the first batch.
+    pub copied_bytes: usize,
+}
+
+impl Limit {
+    pub(super) fn allows(&self, taken: usize, more: usize) -> bool {
+        taken + more <= self.bytes || (taken == 0 && self.at_least_one)
+    }
+}
+
+pub enum Slice {
+    Memory(Bytes),
+    File { lease: Lease, position: u64, length: usize },
+}
+
+/// Consecutive whole batches, as they are stored.
+#[derive(Default)]
+pub struct Slices {
+    pub parts: SmallVec<[Slice; 1]>,
+    pub size: usize,
+}
+
+impl Slices {
+    pub(super) fn push(&mut self, slice: Slice) {
+        self.size += match &slice {
+            Slice::Memory(bytes) if bytes.is_empty() => return,
+            Slice::Memory(bytes) => bytes.len(),
+            Slice::File { length, .. } => *length,
+        };
+        self.parts.push(slice);
+    }
+
+    pub fn to_vec(&self) -> std::io::Result<Vec<u8>> {
+        let mut all = Vec::with_capacity(self.size);
+        for part in &self.parts {
+            match part {
+                Slice::Memory(bytes) => all.extend_from_slice(bytes),
+                Slice::File { lease, position, length } => all.extend(lease.file().read(*position, *length)?),
+            }
+        }
+        Ok(all)
+    }
+}
+
+pub struct Read {
+    pub bounds: Bounds,
+    /// `None` if the offset is out of range.
+    pub batches: Option<Slices>,
+}
+
+/// A record found by its time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Located {
+    pub offset: i64,
+    pub timestamp: i64,
+    pub leader_epoch: i32,
+}
+
+impl Log {
+    /// Like [`Self::read`], but gives `None` rather than touch a file.
+    pub fn read_from_memory(&self, offset: i64, limit: Limit) -> Option<Read> {
+        let mut state = self.state.lock();
+        let bounds = state.manifest.bounds();
+        let batches = if !(bounds.start..=bounds.end).contains(&offset) {
+            None
+        } else if offset == bounds.end || !limit.allows(0, batch::HEADER_BYTES) {
+            Some(Slices::default())
+        } else {
+            Some(state.tail.read(offset, limit)?)
+        };
+        Some(Read { bounds, batches })
+    }
+
+    /// Whole batches from the one that holds `offset`, or else from the next one that compaction has left.
+    pub fn read(&self, offset: i64, limit: Limit) -> Result<Read, StorageError> {
+        loop {
+            if let Some(read) = self.read_from_memory(offset, limit) {
+                return Ok(read);
+            }
+            let (bounds, segment) = {
+                let manifest = &self.state.lock().manifest;
+                (manifest.bounds(), manifest.segments.get(manifest.segment_index(offset)).cloned())
+            };
+            // Retention may have passed the offset since the first look.
+            let Some(segment) = segment.filter(|_| offset >= bounds.start) else {
+                return Ok(Read { bounds, batches: (offset >= bounds.start).then(Slices::default) });
+            };
+            match self.read_segment(&segment, offset, limit) {
+                Ok(batches) => return Ok(Read { bounds, batches: Some(batches) }),
+                Err(_) if !self.holds(&segment) => {}
+                Err(StorageError::Damaged(damage)) => {
+                    self.note_damage(&damage);
+                    return Err(damage.into());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn read_segment(&self, segment: &Segment, offset: i64, limit: Limit) -> Result<Slices, StorageError> {
+        let (path, mut scanner) = (&segment.files.records, Scanner::new(&self.volume, segment, 1 << 10)?);
+        let near = segment.index.floor(&self.volume, &segment.files, |entry| entry.offset <= offset);
+        let mut start = near.map_or(0, |entry| entry.position);
+        let first = loop {
+            match scanner.header(start)? {
+                header if header.next_offset() > offset => break header,
+                header => start += header.size as u64,
+            }
+        };
+        // Known damage ends the read, because not every client checks what it gets.
+        let damage =
+            segment.damage.iter().filter(|damage| damage.position >= start).min_by_key(|damage| damage.position);
+        let sound_end = match damage {
+            Some(damage) if damage.position < start + first.size as u64 => return Err(damage.clone().into()),
+            Some(damage) => damage.position,
+            None => segment.written,
+        };
+
+        let mut slices = Slices::default();
+        if !limit.allows(0, first.size) {
+            return Ok(slices);
+        }
+        let worth_leasing = limit.bytes.min((sound_end - start) as usize).max(first.size) >= SMALLEST_LEASE;
+        let lease = worth_leasing.then(|| self.volume.lease(&scanner.file)).flatten();
+        let most = if lease.is_some() { limit.bytes } else { limit.bytes.min(limit.copied_bytes) };
+        let furthest = sound_end.min(start.saturating_add(most as u64));
+        let mut end = start + first.size as u64;
+        if furthest == segment.written && damage.is_none() {
+            end = furthest;
+        } else if let Some(entry) =
+            segment.index.floor(&self.volume, &segment.files, |entry| entry.position <= furthest)
+        {
+            end = end.max(entry.position);
+        }
+        // The index alone fills a large read well enough.
+        if furthest.saturating_sub(end) > (end - start) / 16 {
+            while let Some(next) =
+                scanner.header(end).ok().map(|next| end + next.size as u64).filter(|&next| next <= furthest)
+            {
+                end = next;
+            }
+        }
+
+        let length = (end - start) as usize;
+        slices.push(match lease {
+            Some(lease) => {
+                lease.file().prefetch(start, length).during("read", path)?;
+                Slice::File { lease, position: start, length }
+            }
+            None => Slice::Memory(scanner.file.read(start, length).during("read", path)?.into()),
+        });
+        Ok(slices)
+    }
+
+    /// The newest timestamp of any segment.
+    pub fn max_timestamp(&self) -> Option<i64> {
+        self.state.lock().manifest.segments.iter().map(|segment| segment.max_timestamp).max()
+    }
+
+    /// The first record whose timestamp is at or after `timestamp`.
+    pub fn find_time(&self, timestamp: i64) -> Result<Option<Located>, StorageError> {
+        const STEP: Limit = Limit { bytes: 24 << 10, at_least_one: true, copied_bytes: usize::MAX };
+        let (mut offset, mut inflater) = (0, Inflater::default());
+        loop {
+            let segment = {
+                let manifest = &self.state.lock().manifest;
+                offset = offset.max(manifest.start_offset);
+                let later = &manifest.segments[manifest.segment_index(offset)..];
+                later.iter().find(|segment| segment.max_timestamp >= timestamp).cloned()
+            };
+            let Some(segment) = segment else { return Ok(None) };
+            let near =
+                segment.index.floor(&self.volume, &segment.files, |entry| entry.earlier_max_timestamp < timestamp);
+            offset = offset.max(near.map_or(segment.base_offset, |entry| entry.offset));
+
+            let Some(slices) = self.read(offset, STEP)?.batches else { continue };
+            let bytes = slices.to_vec().during("read", &segment.files.records)?;
+            let damaged = |cause| Damage::new(&segment.files.records, near.map_or(0, |entry| entry.position), cause);
+            let from = offset;
+            for batch in batch::batches(&bytes) {
+                let (batch, header) = batch.map(|batch| (batch, batch.header)).map_err(damaged)?;
+                offset = offset.max(header.next_offset());
+                if header.max_timestamp < timestamp {
+                    continue;
+                }
+                for record in batch
+                    .verify()
+                    .and_then(|()| batch.records(&mut inflater, super::MAX_INFLATED_BYTES))
+                    .map_err(damaged)?
+                {
+                    let record = record.map_err(damaged)?;
+                    let found = Located {
+                        offset: header.base_offset + i64::from(record.offset_delta),
+                        timestamp: header.timestamp(record.timestamp_delta),
+                        leader_epoch: header.leader_epoch,
+                    };
+                    if found.offset >= from && found.timestamp >= timestamp {
+                        return Ok(Some(found));
+                    }
+                }
+            }
+            if offset == from {
+                return Ok(None);
+            }
+        }
+    }
+}
