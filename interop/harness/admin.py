@@ -14,7 +14,7 @@ from .processes import unique
 from .waiting import PATIENCE_S, await_value
 
 # What a broker may answer while a new topic loads.
-NOT_READY = {KafkaError.LEADER_NOT_AVAILABLE, KafkaError.NOT_LEADER_FOR_PARTITION}
+NOT_READY = {KafkaError.LEADER_NOT_AVAILABLE, KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_LEADER_EPOCH}
 
 
 class CommitRefusedError(Exception):
