@@ -1,2 +1,32 @@
-//! A durable Kafka-compatible broker that also runs inside your tests.
+//! A durable Kafka-compatible broker. `ordlog serve` runs one, and a test can start its own in one call:
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let broker = ordlog_broker::Broker::temporary().await?;
+//! // Give this to any Kafka client.
+//! let address = broker.bootstrap_servers();
+//! assert!(address.starts_with("127.0.0.1:"));
+//! broker.stop().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! A record travels `net` → `api` → `commit` → `shard`, and is read back through `api::fetch`. `store` owns the data
+//! folder, `cluster` the topics, `groups` the coordinators, and `chores` the background work.
+
+mod api;
+mod broker;
+mod chores;
+mod clock;
+mod cluster;
+mod commit;
+mod error;
+mod groups;
+mod net;
+mod node;
 pub mod settings;
+mod shard;
+mod store;
+
+pub use broker::{Broker, runtime};
+pub use error::{StartError, StopError};
+pub use settings::Settings;

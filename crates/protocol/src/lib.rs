@@ -5,7 +5,7 @@
 pub mod batch;
 pub mod compression;
 pub mod frame;
-mod varint;
+pub mod varint;
 
 pub use kafka_protocol::error::ResponseError as ErrorCode;
 pub use kafka_protocol::messages;

@@ -1,4 +1,4 @@
-//! The zigzag varints inside records.
+//! Varints: zigzag inside records, and unsigned in the lengths of flexible messages.
 
 #[inline(always)]
 pub(crate) fn read(input: &mut &[u8]) -> Option<i64> {
@@ -25,7 +25,11 @@ fn read_long(input: &[u8]) -> Option<(u64, &[u8])> {
 
 #[inline(always)]
 pub(crate) fn write(out: &mut Vec<u8>, value: i64) {
-    let mut raw = zigzag(value);
+    write_unsigned(out, zigzag(value));
+}
+
+#[inline(always)]
+pub fn write_unsigned(out: &mut Vec<u8>, mut raw: u64) {
     while raw >= 0x80 {
         out.push(raw as u8 | 0x80);
         raw >>= 7;

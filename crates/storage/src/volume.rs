@@ -92,7 +92,6 @@ impl Volume {
     }
 
     pub(crate) fn lease(&self, file: &Arc<dyn File>) -> Option<Lease> {
-        file.descriptor()?;
         self.leases_left.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok()?;
         Some(Lease { file: file.clone(), leases_left: self.leases_left.clone() })
     }

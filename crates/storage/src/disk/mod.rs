@@ -5,7 +5,7 @@ mod os;
 mod simulated;
 
 use std::io::{self, IoSlice};
-use std::os::fd::BorrowedFd;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -66,9 +66,9 @@ pub trait File: Send + Sync {
         Ok(())
     }
 
-    /// Set where the kernel can send the file by itself.
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        None
+    /// Sends the start of a range to a socket, and returns how much that was.
+    fn send(&self, socket: &dyn AsFd, position: u64, length: usize) -> io::Result<usize> {
+        Ok(rustix::io::write(socket, &self.read(position, length.min(256 << 10))?)?)
     }
 
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {

@@ -111,7 +111,7 @@ impl File for OsFile {
     }
 
     #[cfg(target_os = "linux")]
-    fn descriptor(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
-        Some(std::os::fd::AsFd::as_fd(&self.0))
+    fn send(&self, socket: &dyn std::os::fd::AsFd, mut position: u64, length: usize) -> io::Result<usize> {
+        Ok(rustix::fs::sendfile(socket, &self.0, Some(&mut position), length)?)
     }
 }

@@ -37,9 +37,10 @@ impl Block {
         self.memory.shrink_to(KEPT_CAPACITY);
     }
 
-    pub fn push(&mut self, entry: &impl Serialize) -> postcard::Result<()> {
+    /// Panics if the entry's type has no encoding, such as a sequence of unknown length. Its values cannot fail.
+    pub fn push(&mut self, entry: &impl Serialize) {
         self.begin();
-        postcard::serialize_with_flavor(entry, Appender(&mut self.memory))
+        postcard::serialize_with_flavor(entry, Appender(&mut self.memory)).expect("the entry's type can be encoded");
     }
 
     fn begin(&mut self) {

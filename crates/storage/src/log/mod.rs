@@ -79,14 +79,6 @@ impl Default for RollPolicy {
     }
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Appended {
-    pub base_offset: i64,
-    pub start_offset: i64,
-    /// The size of the tail, before and after.
-    pub unwritten_bytes: (usize, usize),
-}
-
 impl Log {
     /// An empty log. Its files appear in `folder` once it has records.
     pub fn new(volume: Arc<Volume>, folder: Arc<Path>, partition: i32) -> Self {
@@ -122,8 +114,8 @@ impl Log {
         self.state.lock().manifest.segments.iter().flat_map(|segment| segment.damage.clone()).collect()
     }
 
-    /// Appends one whole batch, giving it the next offsets.
-    pub fn append(&self, batch: &[u8], header: &Header, leader_epoch: i32, now_ms: i64) -> Appended {
+    /// Appends one whole batch, giving it the next offsets, and returns the size of the tail.
+    pub fn append(&self, batch: &[u8], header: &Header, leader_epoch: i32, now_ms: i64) -> usize {
         let State { manifest, tail, .. } = &mut *self.state.lock();
         let header = Header { base_offset: manifest.end_offset, leader_epoch, ..*header };
         let roll = manifest.roll;
@@ -137,7 +129,6 @@ impl Log {
                 manifest.segments.push_mut(Segment::new(files, header.base_offset, 0, now_ms))
             }
         };
-        let before = tail.size();
         tail.push(segment, batch, &header);
         segment.note(&header, now_ms);
         if manifest.epochs.last().is_none_or(|&(epoch, _)| epoch != leader_epoch) {
@@ -145,8 +136,7 @@ impl Log {
         }
         manifest.end_offset = header.next_offset();
         self.volume.unwritten_bytes.fetch_add(batch.len(), Relaxed);
-        let unwritten_bytes = (before, tail.size());
-        Appended { base_offset: header.base_offset, start_offset: manifest.start_offset, unwritten_bytes }
+        tail.size()
     }
 
     /// The newest epoch up to `epoch` that wrote records, and the offset at which any later epoch begins.

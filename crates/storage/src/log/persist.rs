@@ -65,8 +65,10 @@ impl Log {
     }
 
     /// Makes everything that `manifest` names durable, except the files' names. Call [`Self::write_behind`] first.
-    pub fn sync(&self, manifest: &Manifest) -> Result<(), StorageError> {
-        for segment in manifest.segments.iter().filter(|segment| segment.synced < segment.size) {
+    /// It returns the number of files synced.
+    pub fn sync(&self, manifest: &Manifest) -> Result<usize, StorageError> {
+        let unsynced = manifest.segments.iter().filter(|segment| segment.synced < segment.size);
+        for segment in unsynced.clone() {
             let synced = self.sync_segment(segment);
             let mut state = self.state.lock();
             if state.closed || segment.next_offset <= state.manifest.start_offset {
@@ -78,7 +80,7 @@ impl Log {
             }
             synced?;
         }
-        Ok(())
+        Ok(unsynced.count())
     }
 
     fn sync_segment(&self, segment: &Segment) -> Result<(), StorageError> {

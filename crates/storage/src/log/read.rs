@@ -24,7 +24,7 @@ pub struct Limit {
     pub bytes: usize,
     /// Gives the first batch even if it is larger, so that a reader always gets on.
     pub at_least_one: bool,
-    /// The most to copy out of a file. Zero bytes allow no copy beyond the first batch.
+    /// The most to copy out of a file. It too gives way to `at_least_one`.
     pub copied_bytes: usize,
 }
 
@@ -44,6 +44,8 @@ pub enum Slice {
 pub struct Slices {
     pub parts: SmallVec<[Slice; 1]>,
     pub size: usize,
+    /// How much of it was copied out of a file.
+    pub copied: usize,
 }
 
 impl Slices {
@@ -143,12 +145,12 @@ impl Log {
         };
 
         let mut slices = Slices::default();
-        if !limit.allows(0, first.size) {
-            return Ok(slices);
-        }
         let worth_leasing = limit.bytes.min((sound_end - start) as usize).max(first.size) >= SMALLEST_LEASE;
         let lease = worth_leasing.then(|| self.volume.lease(&scanner.file)).flatten();
         let most = if lease.is_some() { limit.bytes } else { limit.bytes.min(limit.copied_bytes) };
+        if first.size > most && !limit.at_least_one {
+            return Ok(slices);
+        }
         let furthest = sound_end.min(start.saturating_add(most as u64));
         let mut end = start + first.size as u64;
         if furthest == segment.written && damage.is_none() {
@@ -168,6 +170,7 @@ impl Log {
         }
 
         let length = (end - start) as usize;
+        slices.copied = if lease.is_some() { 0 } else { length };
         slices.push(match lease {
             Some(lease) => {
                 lease.file().prefetch(start, length).during("read", path)?;

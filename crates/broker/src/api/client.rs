@@ -1,0 +1,68 @@
+//! What a handler knows of the connection and the request that it serves.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ordlog_coordinator::Caller;
+use ordlog_protocol::messages::BrokerId;
+use ordlog_protocol::{Request, frame};
+use tokio::net::TcpStream;
+
+use super::fetch::Session;
+use crate::cluster::Cluster;
+use crate::net::{Endpoint, Fault};
+use crate::node::Node;
+
+pub struct Client<'a> {
+    pub node: &'a Arc<Node>,
+    pub cluster: &'a Cluster,
+    pub stream: &'a TcpStream,
+    /// This broker, as this client should reach it.
+    pub endpoint: Endpoint,
+    pub version: i16,
+    pub correlation_id: i32,
+    id: String,
+    /// In the form that Kafka's tools show.
+    host: String,
+    pub(super) fetch_session: Option<Box<Session>>,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(node: &'a Arc<Node>, stream: &'a TcpStream, address: SocketAddr, endpoint: Endpoint) -> Self {
+        let (cluster, host) = (&*node.cluster, format!("/{}", address.ip().to_canonical()));
+        Self {
+            node,
+            cluster,
+            stream,
+            endpoint,
+            version: 0,
+            correlation_id: 0,
+            id: String::new(),
+            host,
+            fetch_session: None,
+        }
+    }
+
+    pub(super) fn decode<R: Request>(&mut self, frame: Bytes) -> Result<R, Fault> {
+        let (header, request) = frame::decode_request(frame, self.version)?;
+        self.correlation_id = header.correlation_id;
+        header.client_id.as_deref().unwrap_or_default().clone_into(&mut self.id);
+        Ok(request)
+    }
+
+    pub fn caller(&self) -> Caller<'_> {
+        Caller { client_id: &self.id, host: &self.host, version: self.version }
+    }
+
+    pub fn broker_id(&self) -> BrokerId {
+        self.cluster.settings.node_id.into()
+    }
+
+    /// Completes if the client closes with nothing more to say, so that a parked request need not outlive it.
+    pub async fn gone(&self) {
+        if let Ok(1..) = self.stream.peek(&mut [0]).await {
+            std::future::pending::<()>().await;
+        }
+    }
+}

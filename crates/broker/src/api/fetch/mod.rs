@@ -1,0 +1,72 @@
+//! Version 7 adds sessions, 9 leader epochs, and 13 names topics by id. Stored batches are returned untouched.
+
+mod encode;
+mod read;
+mod session;
+
+use std::time::Duration;
+
+use ordlog_protocol::messages::FetchRequest;
+use tokio::time::{Instant, sleep_until};
+
+use encode::Reply;
+pub use session::Session;
+
+use super::Client;
+use crate::clock;
+use crate::net::{Fault, Outbox};
+
+/// A fetch that has some records but wants more looks again this often, rather than at every append.
+const GATHERING_PAUSE: Duration = Duration::from_millis(2);
+
+pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut Outbox) -> Result<(), Fault> {
+    let mut session = client.fetch_session.take().unwrap_or_default();
+    let reply = Reply {
+        version: client.version,
+        correlation_id: client.correlation_id,
+        read_committed: request.isolation_level == 1,
+    };
+    let (wait, min_bytes) = (clock::duration(request.max_wait_ms), request.min_bytes.max(0) as usize);
+    let max_bytes = (request.max_bytes.max(0) as usize).min(client.cluster.settings.fetch_max_bytes);
+    match session.update(request, client.version) {
+        Err(error) => reply.refuse(outbox, error),
+        Ok(()) => {
+            let answers = gather(client, &mut session, min_bytes, max_bytes, wait).await?;
+            let reported = session.conclude(answers);
+            reply.encode(outbox, &session, reported);
+        }
+    }
+    client.fetch_session = Some(session);
+    Ok(())
+}
+
+/// The long poll.
+async fn gather(
+    client: &Client<'_>,
+    session: &mut Session,
+    min_bytes: usize,
+    max_bytes: usize,
+    wait: Duration,
+) -> Result<Vec<read::Answer>, Fault> {
+    let (deadline, mut last_look) = (Instant::now() + wait, wait.is_zero());
+    loop {
+        let round = read::read(session.wanted(client.cluster), max_bytes).await?;
+        if last_look || round.bytes >= min_bytes || round.is_urgent || session.is_empty() {
+            return Ok(round.answers);
+        }
+        session.watch(&round.answers);
+        let pause = (round.bytes > 0).then(|| deadline.min(Instant::now() + GATHERING_PAUSE));
+        drop(round);
+        tokio::select! {
+            biased;
+            () = session.changed() => if let Some(pause) = pause {
+                sleep_until(pause).await;
+                last_look = pause == deadline;
+            } else {
+                last_look = Instant::now() >= deadline;
+            },
+            () = sleep_until(deadline) => last_look = true,
+            () = client.gone() => last_look = true,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! One round of reading a fetch's partitions, within its limits.
+
+use std::sync::Arc;
+
+use ordlog_protocol::ErrorCode;
+use ordlog_storage::log::{Bounds, Limit, Read, Slices};
+
+use crate::api::read_failure;
+use crate::net::Fault;
+use crate::shard::Partition;
+
+/// What one reply may copy out of files. Beyond that, only ranges that the kernel can send are added.
+const MOST_COPIED_BYTES: usize = 4 << 20;
+
+pub struct Want {
+    pub slot: usize,
+    pub partition: Result<Arc<Partition>, ErrorCode>,
+    pub offset: i64,
+    pub max_bytes: usize,
+}
+
+pub struct Answer {
+    pub slot: usize,
+    pub found: Result<(Bounds, Slices), ErrorCode>,
+}
+
+pub struct Round {
+    pub answers: Vec<Answer>,
+    pub bytes: usize,
+    /// An error, or a reader that is behind: waiting would add nothing.
+    pub is_urgent: bool,
+}
+
+/// Readers that keep up are served from memory, on the spot. The others wait for the disk on another thread.
+pub async fn read(wants: Vec<Want>, max_bytes: usize) -> Result<Round, Fault> {
+    let from_memory = |partition: &Partition, offset, limit| partition.log.read_from_memory(offset, limit).map(Ok);
+    if let Some(round) = read_all(&wants, max_bytes, from_memory) {
+        return Ok(round);
+    }
+    let from_disk = |partition: &Partition, offset, limit| {
+        Some(partition.log.read(offset, limit).map_err(|error| read_failure(&error)))
+    };
+    let round = tokio::task::spawn_blocking(move || read_all(&wants, max_bytes, from_disk)).await;
+    round
+        .ok()
+        .flatten()
+        .map(|round| Round { is_urgent: round.is_urgent || round.bytes > 0, ..round })
+        .ok_or(Fault::Gone)
+}
+
+fn read_all(
+    wants: &[Want],
+    max_bytes: usize,
+    read: impl Fn(&Partition, i64, Limit) -> Option<Result<Read, ErrorCode>>,
+) -> Option<Round> {
+    let mut round = Round { answers: Vec::with_capacity(wants.len()), bytes: 0, is_urgent: false };
+    let mut copied_bytes = MOST_COPIED_BYTES;
+    for want in wants {
+        let bytes = want.max_bytes.min(max_bytes.saturating_sub(round.bytes));
+        let limit = Limit { bytes, at_least_one: round.bytes == 0, copied_bytes };
+        let read = match &want.partition {
+            Ok(partition) => read(partition, want.offset, limit)?,
+            Err(error) => Err(*error),
+        };
+        let found = read.and_then(|read| match (read.batches, &want.partition) {
+            (Some(batches), _) => Ok((read.bounds, batches)),
+            // A deleted topic must not look like an offset that is out of range, or the client would reset it.
+            (None, Ok(partition)) if partition.log.is_closed() => Err(ErrorCode::NotLeaderOrFollower),
+            (None, _) => Err(ErrorCode::OffsetOutOfRange),
+        });
+        match &found {
+            Ok((_, batches)) => {
+                (round.bytes, copied_bytes) = (round.bytes + batches.size, copied_bytes.saturating_sub(batches.copied))
+            }
+            Err(_) => round.is_urgent = true,
+        }
+        round.answers.push(Answer { slot: want.slot, found });
+    }
+    Some(round)
+}

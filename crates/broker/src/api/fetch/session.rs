@@ -1,0 +1,232 @@
+//! The partitions that one connection fetches. A fetch looks only at those that have changed, so its cost does not
+//! grow with the quiet ones. A session ends with its connection, after which clients start a new one.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use ordlog_protocol::messages::{FetchRequest, TopicName};
+use ordlog_protocol::{ErrorCode, StrBytes};
+use ordlog_storage::log::Bounds;
+use uuid::Uuid;
+
+use super::read::{Answer, Want};
+use crate::api::check_leader_epoch;
+use crate::cluster::Cluster;
+use crate::shard::{Partition, Signal};
+
+const NEW_SESSION: i32 = 0;
+const NO_SESSION: i32 = -1;
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+/// A session that has grown beyond this is evicted.
+const MOST_SLOTS: usize = 100_000;
+const MOST_NAME_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Session {
+    /// 0 while the client fetches without a session. Its slots are kept all the same, for their watches.
+    pub(super) id: i32,
+    next_epoch: i32,
+    is_incremental: bool,
+    uses_ids: bool,
+    topics: IndexMap<TopicRef, HashMap<i32, usize>, foldhash::fast::RandomState>,
+    name_bytes: usize,
+    slots: Vec<Slot>,
+    /// The slots to read, in order. The others have nothing to report until the signal names them.
+    queue: Vec<usize>,
+    signal: Arc<Signal>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum TopicRef {
+    Name(StrBytes),
+    Id(Uuid),
+}
+
+#[derive(Default)]
+struct Slot {
+    topic: usize,
+    index: i32,
+    partition: Option<Arc<Partition>>,
+    offset: i64,
+    max_bytes: usize,
+    leader_epoch: i32,
+    reported: Option<Bounds>,
+    is_wanted: bool,
+    is_queued: bool,
+    is_watched: bool,
+}
+
+impl Session {
+    pub(super) fn update(&mut self, request: FetchRequest, version: i16) -> Result<(), ErrorCode> {
+        let uses_ids = version >= FIRST_VERSION_WITH_IDS;
+        if self.slots.len().max(self.topics.len()) > MOST_SLOTS || self.name_bytes > MOST_NAME_BYTES {
+            *self = Self::default();
+        }
+        self.is_incremental = !matches!(request.session_epoch, NEW_SESSION | NO_SESSION);
+        if !self.is_incremental {
+            self.id = if request.session_epoch == NEW_SESSION { fastrand::i32(1..) } else { 0 };
+            (self.next_epoch, self.uses_ids) = (1, uses_ids);
+            self.queue.clear();
+            self.slots.iter_mut().for_each(|slot| (slot.is_wanted, slot.is_queued) = (false, false));
+        } else if self.id == 0 || request.session_id != self.id {
+            return Err(ErrorCode::FetchSessionIdNotFound);
+        } else if request.session_epoch != self.next_epoch {
+            return Err(ErrorCode::InvalidFetchSessionEpoch);
+        } else if uses_ids != self.uses_ids {
+            return Err(ErrorCode::FetchSessionTopicIdError);
+        } else {
+            self.next_epoch = self.next_epoch.checked_add(1).unwrap_or(1);
+        }
+
+        let refer = |name: TopicName, id| if uses_ids { TopicRef::Id(id) } else { TopicRef::Name(name.0) };
+        for topic in request.topics {
+            let topic_index = self.topic_index(refer(topic.topic, topic.topic_id));
+            for wanted in topic.partitions {
+                let position = *self.topics[topic_index].entry(wanted.partition).or_insert(self.slots.len());
+                if position == self.slots.len() {
+                    self.slots.push(Slot { topic: topic_index, index: wanted.partition, ..Slot::default() });
+                }
+                let slot = &mut self.slots[position];
+                (slot.offset, slot.leader_epoch) = (wanted.fetch_offset, wanted.current_leader_epoch);
+                slot.max_bytes = wanted.partition_max_bytes.max(0) as usize;
+                if !std::mem::replace(&mut slot.is_wanted, true) {
+                    slot.reported = None;
+                }
+                enqueue(&mut self.queue, slot, position);
+            }
+        }
+        for topic in request.forgotten_topics_data.into_iter().filter(|_| self.is_incremental) {
+            let Some(positions) = self.topics.get(&refer(topic.topic, topic.topic_id)) else { continue };
+            for &position in topic.partitions.iter().filter_map(|index| positions.get(index)) {
+                self.slots[position].is_wanted = false;
+            }
+        }
+        Ok(())
+    }
+
+    fn topic_index(&mut self, topic: TopicRef) -> usize {
+        self.topics.get_index_of(&topic).unwrap_or_else(|| {
+            // A name from a request would keep the whole request in memory.
+            let owned = match topic {
+                TopicRef::Name(name) => {
+                    self.name_bytes += name.len();
+                    TopicRef::Name(name.to_string().into())
+                }
+                id => id,
+            };
+            self.topics.insert_full(owned, HashMap::default()).0
+        })
+    }
+
+    /// A full fetch of no partitions has nothing to wait for.
+    pub(super) fn is_empty(&self) -> bool {
+        !self.is_incremental && self.queue.is_empty()
+    }
+
+    pub(super) fn wanted(&mut self, cluster: &Cluster) -> Vec<Want> {
+        let Self { slots, queue, topics, .. } = self;
+        self.signal.take(|position| {
+            let slot = &mut slots[position];
+            slot.is_watched = false;
+            enqueue(queue, slot, position);
+        });
+        queue.retain(|&position| {
+            let slot = &mut slots[position];
+            slot.is_queued = slot.is_wanted;
+            slot.is_wanted
+        });
+        let want = |&position: &usize| {
+            let slot = &mut slots[position];
+            let partition = match (&slot.partition, topics.get_index(slot.topic)) {
+                (Some(partition), _) if !partition.log.is_closed() => Ok(partition.clone()),
+                (_, topic) => {
+                    let found = topic
+                        .map_or(Err(ErrorCode::UnknownTopicOrPartition), |(topic, _)| topic.find(cluster, slot.index));
+                    slot.partition = found.clone().ok();
+                    found
+                }
+            };
+            let partition = partition.and_then(|partition| check_leader_epoch(slot.leader_epoch).map(|()| partition));
+            Want { slot: position, partition, offset: slot.offset, max_bytes: slot.max_bytes }
+        };
+        queue.iter().map(want).collect()
+    }
+
+    /// Asks to hear when any of these partitions differs from its answer.
+    pub(super) fn watch(&mut self, answers: &[Answer]) {
+        for answer in answers {
+            if let Ok((bounds, _)) = answer.found {
+                self.slots[answer.slot].watch(&self.signal, answer.slot, bounds);
+            }
+        }
+    }
+
+    pub(super) async fn changed(&self) {
+        self.signal.raised().await;
+    }
+
+    /// Keeps the answers that the client needs, and queues the slots that the next fetch must look at. Those that
+    /// were served go last, so that a busy partition cannot starve the others.
+    pub(super) fn conclude(&mut self, mut answers: Vec<Answer>) -> Vec<Answer> {
+        self.queue.clear();
+        answers.retain(|answer| {
+            let slot = &mut self.slots[answer.slot];
+            slot.is_queued = false;
+            let Ok((bounds, batches)) = &answer.found else {
+                slot.reported = None;
+                enqueue(&mut self.queue, slot, answer.slot);
+                return true;
+            };
+            if slot.offset == bounds.end && self.id != 0 {
+                slot.watch(&self.signal, answer.slot, *bounds);
+            } else if batches.size == 0 {
+                enqueue(&mut self.queue, slot, answer.slot);
+            }
+            slot.reported.replace(*bounds) != Some(*bounds) || batches.size > 0 || !self.is_incremental
+        });
+        for answer in answers.iter().filter(|answer| answer.found.as_ref().is_ok_and(|(_, batches)| batches.size > 0)) {
+            enqueue(&mut self.queue, &mut self.slots[answer.slot], answer.slot);
+        }
+        if self.is_incremental {
+            answers.sort_by_key(|answer| self.slots[answer.slot].topic);
+        }
+        answers
+    }
+
+    /// The slot's topic, as a number that is the same for all its partitions, and its index.
+    pub(super) fn locate(&self, slot: usize) -> (usize, i32) {
+        (self.slots[slot].topic, self.slots[slot].index)
+    }
+
+    pub(super) fn topic(&self, topic: usize) -> Option<&TopicRef> {
+        self.topics.get_index(topic).map(|(topic, _)| topic)
+    }
+}
+
+fn enqueue(queue: &mut Vec<usize>, slot: &mut Slot, position: usize) {
+    if !std::mem::replace(&mut slot.is_queued, true) {
+        queue.push(position);
+    }
+}
+
+impl Slot {
+    fn watch(&mut self, signal: &Arc<Signal>, position: usize, seen: Bounds) {
+        if let Some(partition) = self.partition.as_ref().filter(|_| !self.is_watched) {
+            self.is_watched = true;
+            partition.watch(signal, position, seen);
+        }
+    }
+}
+
+impl TopicRef {
+    fn find(&self, cluster: &Cluster, index: i32) -> Result<Arc<Partition>, ErrorCode> {
+        match self {
+            Self::Name(name) => cluster.partition(name, index),
+            Self::Id(id) => {
+                let topic = cluster.topic_by_id(*id).ok_or(ErrorCode::UnknownTopicId)?;
+                topic.partition(index).cloned().ok_or(ErrorCode::UnknownTopicOrPartition)
+            }
+        }
+    }
+}

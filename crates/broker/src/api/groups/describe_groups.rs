@@ -1,0 +1,23 @@
+//! An unknown group is "Dead", and from version 6 an error too.
+
+use ordlog_protocol::messages::describe_groups_response::DescribedGroup;
+use ordlog_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse, GroupId};
+use ordlog_protocol::{ErrorCode, StrBytes};
+
+use crate::api::{Client, distinct};
+
+pub async fn handle(client: &Client<'_>, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
+    let describe = |group: GroupId| {
+        let known = client.node.groups.host(&group).run(|coordinator, _| coordinator.describe(&group));
+        known.unwrap_or_else(|| {
+            let mut dead = DescribedGroup::default().with_group_state(StrBytes::from_static_str("Dead"));
+            if client.version >= 6 {
+                dead.error_code = ErrorCode::GroupIdNotFound.code();
+                dead.error_message = Some(format!("Group {:.256} not found.", group.as_str()).into());
+            }
+            dead.with_group_id(group)
+        })
+    };
+    DescribeGroupsResponse::default()
+        .with_groups(distinct(request.groups, Clone::clone).into_iter().map(describe).collect())
+}

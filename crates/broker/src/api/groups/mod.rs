@@ -1,0 +1,15 @@
+//! Requests about groups and their offsets. The rules are the coordinator's; these find it and wait for it.
+
+pub mod delete_groups;
+pub mod describe_groups;
+pub mod find_coordinator;
+pub mod list_groups;
+pub mod membership;
+pub mod offset_commit;
+pub mod offset_delete;
+pub mod offset_fetch;
+
+use ordlog_protocol::ErrorCode;
+
+/// For a change that the journal did not take. Clients retry it.
+const NOT_STORED: ErrorCode = ErrorCode::CoordinatorNotAvailable;

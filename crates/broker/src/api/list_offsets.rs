@@ -1,0 +1,62 @@
+//! A negative timestamp asks for a landmark. Version 7 adds the newest timestamp, and 8 and 9 the tiered ones.
+
+use foldhash::HashMap;
+use ordlog_protocol::ErrorCode;
+use ordlog_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use ordlog_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use ordlog_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use ordlog_storage::log::Located;
+
+use super::{Client, check_leader_epoch, code_of};
+use crate::shard::LEADER_EPOCH;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const NEWEST_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+
+pub async fn handle(client: &Client<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let mut mentions = HashMap::<_, usize>::default();
+    for topic in &request.topics {
+        topic.partitions.iter().for_each(|each| *mentions.entry((&topic.name, each.partition_index)).or_default() += 1);
+    }
+    let mut topics = Vec::new();
+    for topic in &request.topics {
+        let mut partitions = Vec::new();
+        for wanted in &topic.partitions {
+            let is_repeated = mentions[&(&topic.name, wanted.partition_index)] > 1;
+            let found =
+                if is_repeated { Err(ErrorCode::InvalidRequest) } else { locate(client, &topic.name, wanted).await };
+            let mut answer = ListOffsetsPartitionResponse::default()
+                .with_partition_index(wanted.partition_index)
+                .with_error_code(code_of(&found));
+            if let Ok(Some(Located { offset, timestamp, leader_epoch })) = found {
+                (answer.offset, answer.timestamp) = (offset, timestamp);
+                answer.leader_epoch = if client.version >= 4 { leader_epoch } else { -1 };
+            }
+            partitions.push(answer);
+        }
+        topics.push(ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions));
+    }
+    ListOffsetsResponse::default().with_topics(topics)
+}
+
+async fn locate(client: &Client<'_>, topic: &str, wanted: &ListOffsetsPartition) -> Result<Option<Located>, ErrorCode> {
+    let partition = client.cluster.partition(topic, wanted.partition_index)?;
+    check_leader_epoch(wanted.current_leader_epoch)?;
+    let (log, bounds) = (&partition.log, partition.log.bounds());
+    let landmark = |offset, leader_epoch| Ok(Some(Located { offset, timestamp: -1, leader_epoch }));
+    let timestamp = match (wanted.timestamp, client.version) {
+        (LATEST, _) => return landmark(bounds.end, LEADER_EPOCH),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => {
+            return landmark(bounds.start, log.epoch_at(bounds.start).unwrap_or(LEADER_EPOCH));
+        }
+        (LATEST_TIERED, 9..) => return Ok(None),
+        (NEWEST_TIMESTAMP, 7..) => log.max_timestamp().unwrap_or_default().max(0),
+        (timestamp @ 0.., _) => timestamp,
+        _ => return Err(ErrorCode::UnsupportedVersion),
+    };
+    let search = tokio::task::spawn_blocking(move || partition.log.find_time(timestamp));
+    search.await.map_err(|_| ErrorCode::UnknownServerError)?.map_err(|error| super::read_failure(&error))
+}

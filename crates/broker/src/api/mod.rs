@@ -1,0 +1,166 @@
+//! The Kafka requests, one file each, and the table of the versions that are served.
+
+mod admin;
+mod api_versions;
+mod client;
+mod fetch;
+mod groups;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use ordlog_protocol::ErrorCode;
+use ordlog_protocol::frame;
+use ordlog_protocol::messages::{ApiKey, OffsetCommitResponse};
+use ordlog_storage::StorageError;
+
+pub use client::Client;
+
+use crate::commit::{Outcomes, Receipt};
+use crate::net::{Fault, Outbox};
+use crate::shard::LEADER_EPOCH;
+
+/// Lists each API with its versions. A plain one also names its handler: `async fn(&Client, Request) -> Response`.
+macro_rules! apis {
+    (special { $($special:ident $special_versions:expr,)* } plain { $($key:ident $versions:expr => $handler:path,)* }) => {
+        const SERVED: &[(ApiKey, RangeInclusive<i16>)] =
+            &[$((ApiKey::$special, $special_versions),)* $((ApiKey::$key, $versions),)*];
+
+        async fn answer_plain(client: &mut Client<'_>, key: ApiKey, frame: Bytes, outbox: &mut Outbox) -> Result<(), Fault> {
+            match key {
+                $(ApiKey::$key => {
+                    let request = client.decode(frame)?;
+                    let response = $handler(client, request).await;
+                    Ok(frame::encode_response(&mut outbox.buffer, client.correlation_id, client.version, &response)?)
+                })*
+                _ => Err(Fault::Unsupported(key, client.version)),
+            }
+        }
+    };
+}
+
+apis! {
+    special {
+        Produce 3..=13,
+        Fetch 4..=18,
+        OffsetCommit 2..=9,
+    }
+    plain {
+        ApiVersions 0..=4 => api_versions::handle,
+        Metadata 0..=13 => metadata::handle,
+        ListOffsets 1..=10 => list_offsets::handle,
+        OffsetForLeaderEpoch 2..=4 => offset_for_leader_epoch::handle,
+        InitProducerId 0..=5 => init_producer_id::handle,
+        FindCoordinator 0..=6 => groups::find_coordinator::handle,
+        JoinGroup 0..=9 => groups::membership::join,
+        SyncGroup 0..=5 => groups::membership::sync,
+        Heartbeat 0..=4 => groups::membership::heartbeat,
+        LeaveGroup 0..=5 => groups::membership::leave,
+        OffsetFetch 1..=9 => groups::offset_fetch::handle,
+        OffsetDelete 0..=0 => groups::offset_delete::handle,
+        DescribeGroups 0..=6 => groups::describe_groups::handle,
+        ListGroups 0..=5 => groups::list_groups::handle,
+        DeleteGroups 0..=2 => groups::delete_groups::handle,
+    }
+}
+
+/// A request whose commands have been proposed, and whose reply needs only their outcomes.
+pub struct Pending {
+    pub receipt: Receipt,
+    correlation_id: i32,
+    version: i16,
+    draft: Draft,
+}
+
+enum Draft {
+    Produce(produce::Draft),
+    OffsetCommit(OffsetCommitResponse),
+}
+
+impl Pending {
+    pub fn reply(self, outcomes: Outcomes, outbox: &mut Outbox) -> Result<(), Fault> {
+        let (out, id, version) = (&mut outbox.buffer, self.correlation_id, self.version);
+        match self.draft {
+            Draft::Produce(draft) => {
+                if let Some(response) = draft.finish(outcomes, version)? {
+                    frame::encode_response(out, id, version, &response)?;
+                }
+            }
+            Draft::OffsetCommit(draft) => {
+                frame::encode_response(out, id, version, &groups::offset_commit::finish(draft, &outcomes))?
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether the request goes to [`begin`] rather than to [`answer`].
+pub fn is_pipelined(frame: &[u8]) -> bool {
+    matches!(frame::peek_api(frame), Ok((ApiKey::Produce | ApiKey::OffsetCommit, _)))
+}
+
+pub async fn begin(client: &mut Client<'_>, frame: Bytes) -> Result<Pending, Fault> {
+    let (receipt, draft) = if identify(client, &frame)? == ApiKey::Produce {
+        let request = client.decode(frame)?;
+        let (receipt, draft) = produce::begin(client, request).await?;
+        (receipt, Draft::Produce(draft))
+    } else {
+        let request = client.decode(frame)?;
+        let (receipt, draft) = groups::offset_commit::begin(client, &request);
+        (receipt, Draft::OffsetCommit(draft))
+    };
+    Ok(Pending { receipt, correlation_id: client.correlation_id, version: client.version, draft })
+}
+
+pub async fn answer(client: &mut Client<'_>, frame: Bytes, outbox: &mut Outbox) -> Result<(), Fault> {
+    match identify(client, &frame) {
+        Ok(ApiKey::Fetch) => {
+            let request = client.decode(frame)?;
+            fetch::handle(client, request, outbox).await
+        }
+        // Boxed, or every connection would carry the state of the largest handler.
+        Ok(key) => Box::pin(answer_plain(client, key, frame, outbox)).await,
+        Err(Fault::Unsupported(ApiKey::ApiVersions, _)) => api_versions::refuse_version(&frame, outbox),
+        Err(fault) => Err(fault),
+    }
+}
+
+fn identify(client: &mut Client, frame: &[u8]) -> Result<ApiKey, Fault> {
+    let key;
+    (key, client.version) = frame::peek_api(frame)?;
+    let is_served = SERVED.iter().any(|(served, versions)| *served == key && versions.contains(&client.version));
+    if is_served { Ok(key) } else { Err(Fault::Unsupported(key, client.version)) }
+}
+
+/// Compares the leader epoch that a client believes in, if it names one, with ours.
+fn check_leader_epoch(epoch: i32) -> Result<(), ErrorCode> {
+    match epoch {
+        -1 | LEADER_EPOCH => Ok(()),
+        older if older < LEADER_EPOCH => Err(ErrorCode::FencedLeaderEpoch),
+        _ => Err(ErrorCode::UnknownLeaderEpoch),
+    }
+}
+
+fn code_of<T>(outcome: &Result<T, ErrorCode>) -> i16 {
+    outcome.as_ref().err().map_or(0, ErrorCode::code)
+}
+
+/// Drops repeats, with which a small request could ask for a huge reply.
+fn distinct<T, K: std::hash::Hash + Eq>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = foldhash::HashSet::default();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}
+
+fn read_failure(error: &StorageError) -> ErrorCode {
+    if matches!(error, StorageError::Damaged(_)) {
+        return ErrorCode::CorruptMessage; // the log has reported it
+    }
+    tracing::error!("a read failed: {error}");
+    ErrorCode::KafkaStorageError
+}

@@ -1,0 +1,88 @@
+//! Deletes old records. The default retention spares what a group has yet to read; one that the user set does not.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use ordlog_storage::log::Age;
+
+use crate::clock;
+use crate::cluster::Topic;
+use crate::node::Node;
+use crate::shard::{Command, Partition, PartitionKey};
+
+/// The group that has read least of a partition, and where it stands.
+type Laggards = HashMap<PartitionKey, (i64, Arc<str>)>;
+
+pub async fn run(node: &Node) {
+    let mut reported = HashSet::default();
+    loop {
+        tokio::time::sleep(node.cluster.settings.retention_check_interval).await;
+        let (laggards, now_ms) = (laggards(node), clock::unix_ms());
+        let (mut moves, mut held) = (Vec::new(), BTreeMap::<_, usize>::new());
+        for topic in node.cluster.topics().iter().filter(|topic| topic.settings.delete) {
+            for partition in &topic.partitions {
+                let (offset, holder) = new_start(topic, partition, laggards.get(&partition.key), now_ms);
+                if offset > partition.log.bounds().start {
+                    moves.push((partition.shard, Command::AdvanceStart { of: partition.key, offset }));
+                }
+                if let Some(group) = holder {
+                    *held.entry((topic.name.clone(), group)).or_default() += 1;
+                }
+            }
+        }
+        for ((topic, group), partitions) in held.iter().filter(|(hold, _)| !reported.contains(*hold)) {
+            tracing::warn!(
+                "topic {topic} keeps records past the default retention in {partitions} partition(s), because group \
+                 {group:?} has not read them: let it catch up, delete it, or set retention.ms on the topic"
+            );
+        }
+        reported = held.into_keys().collect();
+        node.cluster.proposals.propose_all(moves.into_iter()).outcomes().await;
+    }
+}
+
+/// Where the partition should start, and the group that keeps it from starting later.
+fn new_start(
+    topic: &Topic,
+    partition: &Partition,
+    laggard: Option<&(i64, Arc<str>)>,
+    now_ms: i64,
+) -> (i64, Option<Arc<str>>) {
+    let (settings, log) = (&topic.settings, &partition.log);
+    let by_size = settings.retention_bytes.map_or(0, |bytes| log.start_by_size(bytes));
+    let Some(cutoff_ms) = settings.retention_ms.map(|ms| now_ms.saturating_sub(ms)) else { return (by_size, None) };
+    if !settings.retention_ms_is_default {
+        return (by_size.max(log.start_by_age(cutoff_ms, Age::Timestamp, i64::MAX)), None);
+    }
+    let start = |keep_from| by_size.max(log.start_by_age(cutoff_ms, Age::TimestampAndArrival, keep_from));
+    let unhindered = start(i64::MAX);
+    match laggard {
+        Some((unread, group)) if *unread < unhindered => (start(*unread), Some(group.clone())),
+        _ => (unhindered, None),
+    }
+}
+
+fn laggards(node: &Node) -> Laggards {
+    let mut laggards = Laggards::default();
+    for host in node.groups.hosts() {
+        host.run(|coordinator, _| {
+            coordinator.readers(|reader| {
+                let Some(topic) = node.cluster.topic(reader.topic) else { return };
+                let group = Arc::<str>::from(reader.group);
+                let mut unread: HashMap<i32, i64> = reader.offsets.into_iter().collect();
+                if reader.subscribes {
+                    topic.partitions.iter().for_each(|partition| _ = unread.entry(partition.key.index).or_insert(0));
+                }
+                for (index, offset) in unread {
+                    let least =
+                        laggards.entry(PartitionKey { topic: topic.id, index }).or_insert((i64::MAX, group.clone()));
+                    if offset < least.0 {
+                        *least = (offset, group.clone());
+                    }
+                }
+            });
+        });
+    }
+    laggards
+}

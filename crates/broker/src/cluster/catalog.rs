@@ -1,0 +1,53 @@
+//! The topics that clients can see.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ordlog_protocol::StrBytes;
+use uuid::Uuid;
+
+use crate::settings::{Overrides, TopicSettings};
+use crate::shard::{OFFSETS_TOPIC, Partition};
+
+/// A topic at one moment. Every change publishes a new one.
+pub struct Topic {
+    pub id: Uuid,
+    pub name: StrBytes,
+    pub overrides: Overrides,
+    pub settings: TopicSettings,
+    pub partitions: Vec<Arc<Partition>>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Arc<Partition>> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.name == *OFFSETS_TOPIC
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    pub by_name: HashMap<String, Arc<Topic>>,
+    pub by_id: HashMap<Uuid, Arc<Topic>>,
+    pub partitions: usize,
+}
+
+impl Catalog {
+    pub fn insert(&mut self, topic: Topic) {
+        self.remove(topic.id);
+        self.partitions += topic.partitions.len();
+        let topic = Arc::new(topic);
+        self.by_name.insert(topic.name.to_string(), topic.clone());
+        self.by_id.insert(topic.id, topic);
+    }
+
+    pub fn remove(&mut self, id: Uuid) {
+        if let Some(topic) = self.by_id.remove(&id) {
+            self.partitions -= topic.partitions.len();
+            self.by_name.remove(topic.name.as_str());
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Changes to topics, one at a time, so that what was checked still holds when it is committed.
+
+use ordlog_protocol::ErrorCode;
+use tokio::sync::MutexGuard;
+use uuid::Uuid;
+
+use super::{Cluster, Topic};
+use crate::error::Refusal;
+use crate::settings::Overrides;
+use crate::shard::{MetadataChange, OFFSETS_TOPIC, ShardId, TopicRecord};
+
+const MAX_PARTITIONS: usize = 200_000;
+const MAX_NAME_LENGTH: usize = 249;
+
+/// The right to change topics. While it is held, the catalog shows every earlier change.
+pub struct Controller<'a> {
+    cluster: &'a Cluster,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Cluster {
+    pub async fn controller(&self) -> Result<Controller<'_>, Refusal> {
+        let turn = self.controller_turn.lock().await;
+        self.settle().await?;
+        Ok(Controller { cluster: self, _turn: turn })
+    }
+
+    /// Shows the stored topics, finishes any change that a crash cut short, and creates the offsets topic.
+    pub async fn open(&self) -> Result<(), Refusal> {
+        self.publish_all();
+        let controller = self.controller().await?;
+        if self.topic(OFFSETS_TOPIC).is_none() {
+            let segment_bytes = self.settings.offsets_segment_bytes.to_string();
+            let overrides =
+                [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
+            let overrides = overrides.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+            controller.create_topic(OFFSETS_TOPIC, self.settings.offsets_partitions, overrides).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Controller<'_> {
+    /// What [`Self::create_topic`] checks. The settings are the caller's to check.
+    pub fn check_new_topic(&self, name: &str, partitions: i32) -> Result<(), Refusal> {
+        check_topic_name(name)?;
+        if self.cluster.topic(name).is_some() {
+            return Err(Refusal::new(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists.")));
+        }
+        if partitions < 1 {
+            return Err(Refusal::new(
+                ErrorCode::InvalidPartitions,
+                format!("A topic needs at least 1 partition, not {partitions}."),
+            ));
+        }
+        self.check_room(partitions.unsigned_abs() as usize)
+    }
+
+    pub async fn create_topic(&self, name: &str, partitions: i32, overrides: Overrides) -> Result<Uuid, Refusal> {
+        self.check_new_topic(name, partitions)?;
+        let (id, placement) = (Uuid::new_v4(), self.place(partitions.unsigned_abs() as usize).collect());
+        self.commit(MetadataChange::PutTopic {
+            id,
+            record: TopicRecord { name: name.to_owned(), placement, overrides },
+        })
+        .await?;
+        Ok(id)
+    }
+
+    /// What [`Self::grow_topic`] checks. It returns the number of partitions to add.
+    pub fn check_growth(&self, topic: &Topic, partitions: i32) -> Result<usize, Refusal> {
+        let (name, current) = (&topic.name, topic.partitions.len());
+        if topic.is_internal() {
+            let message = format!("Topic '{name}' cannot grow: groups would no longer find their offsets.");
+            return Err(Refusal::new(ErrorCode::InvalidTopicException, message));
+        }
+        let added = usize::try_from(partitions).unwrap_or_default().saturating_sub(current);
+        if added == 0 {
+            let message = format!("Topic '{name}' has {current} partitions, so {partitions} would not be an increase.");
+            return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
+        }
+        self.check_room(added).map(|()| added)
+    }
+
+    pub async fn grow_topic(&self, topic: &Topic, partitions: i32) -> Result<(), Refusal> {
+        let mut record = record_of(topic);
+        record.placement.extend(self.place(self.check_growth(topic, partitions)?));
+        self.commit(MetadataChange::PutTopic { id: topic.id, record }).await
+    }
+
+    /// Replaces all of the topic's own settings.
+    pub async fn configure_topic(&self, topic: &Topic, overrides: Overrides) -> Result<(), Refusal> {
+        self.commit(MetadataChange::PutTopic { id: topic.id, record: TopicRecord { overrides, ..record_of(topic) } })
+            .await
+    }
+
+    /// Replaces all the defaults of one node or, for `None`, of the cluster.
+    pub async fn set_defaults(&self, node: Option<i32>, overrides: Overrides) -> Result<(), Refusal> {
+        self.commit(MetadataChange::SetDefaults { node, overrides }).await?;
+        self.cluster.publish_all();
+        Ok(())
+    }
+
+    pub async fn delete_topic(&self, topic: &Topic) -> Result<(), Refusal> {
+        if topic.is_internal() {
+            let message = format!("Topic '{}' holds every group's offsets, and cannot be deleted.", topic.name);
+            return Err(Refusal::new(ErrorCode::InvalidTopicException, message));
+        }
+        self.commit(MetadataChange::DeleteTopic { id: topic.id }).await
+    }
+
+    async fn commit(&self, change: MetadataChange) -> Result<(), Refusal> {
+        self.cluster.settle().await?;
+        self.cluster.change(change).await?;
+        Ok(self.cluster.settle().await?)
+    }
+
+    fn check_room(&self, more: usize) -> Result<(), Refusal> {
+        let current = self.cluster.catalog.read().partitions;
+        if current + more > MAX_PARTITIONS {
+            let message = format!(
+                "The broker has {current} partitions, and {more} more would pass its limit of {MAX_PARTITIONS}."
+            );
+            return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+        }
+        Ok(())
+    }
+
+    /// Deals new partitions to the data shards in turn.
+    fn place(&self, count: usize) -> impl Iterator<Item = ShardId> {
+        let (first, shards) = (self.cluster.catalog.read().partitions, self.cluster.store.shards.len() - 1);
+        (first..first + count).map(move |turn| (1 + turn % shards) as ShardId)
+    }
+}
+
+fn record_of(topic: &Topic) -> TopicRecord {
+    let placement = topic.partitions.iter().map(|partition| partition.shard).collect();
+    TopicRecord { name: topic.name.to_string(), placement, overrides: topic.overrides.clone() }
+}
+
+/// A name becomes part of a path, so this is also what keeps files inside the data folder.
+pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if (1..=MAX_NAME_LENGTH).contains(&name.len()) && name != "." && name != ".." && name.bytes().all(is_legal) {
+        return Ok(());
+    }
+    let message = format!(
+        "A topic's name has 1 to {MAX_NAME_LENGTH} ASCII letters, digits, '.', '_' or '-', and is not '.' or '..': {name:?}"
+    );
+    Err(Refusal::new(ErrorCode::InvalidTopicException, message))
+}

@@ -1,0 +1,96 @@
+//! Topics and their settings: the catalog that requests read, and the controller that changes it.
+
+mod catalog;
+mod controller;
+mod settle;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ordlog_protocol::ErrorCode;
+use parking_lot::RwLock;
+use uuid::Uuid;
+
+use catalog::Catalog;
+pub use catalog::Topic;
+pub use controller::check_topic_name;
+
+use crate::chores::Bells;
+use crate::commit::Proposals;
+use crate::settings::{Layers, Overrides, Settings, TopicSettings};
+use crate::shard::{Command, METADATA_SHARD, MetadataChange, Outcome, Partition};
+use crate::store::Store;
+
+const PRODUCER_IDS_IN_A_BLOCK: i64 = 1000;
+
+pub struct Cluster {
+    pub settings: Settings,
+    pub store: Arc<Store>,
+    pub proposals: Arc<Proposals>,
+    pub bells: Arc<Bells>,
+    catalog: RwLock<Catalog>,
+    controller_turn: tokio::sync::Mutex<()>,
+    producer_ids: tokio::sync::Mutex<Range<i64>>,
+}
+
+impl Cluster {
+    pub fn new(settings: Settings, store: Arc<Store>, proposals: Arc<Proposals>, bells: Arc<Bells>) -> Self {
+        let (catalog, controller_turn, producer_ids) = Default::default();
+        Self { settings, store, proposals, bells, catalog, controller_turn, producer_ids }
+    }
+
+    pub fn topic(&self, name: &str) -> Option<Arc<Topic>> {
+        self.catalog.read().by_name.get(name).cloned()
+    }
+
+    pub fn topic_by_id(&self, id: Uuid) -> Option<Arc<Topic>> {
+        self.catalog.read().by_id.get(&id).cloned()
+    }
+
+    /// Every topic, by name.
+    pub fn topics(&self) -> Vec<Arc<Topic>> {
+        let mut topics: Vec<_> = self.catalog.read().by_name.values().cloned().collect();
+        topics.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        topics
+    }
+
+    pub fn partition(&self, topic: &str, index: i32) -> Result<Arc<Partition>, ErrorCode> {
+        let catalog = self.catalog.read();
+        catalog
+            .by_name
+            .get(topic)
+            .and_then(|topic| topic.partition(index))
+            .cloned()
+            .ok_or(ErrorCode::UnknownTopicOrPartition)
+    }
+
+    pub fn has_partition(&self, topic: &str, index: i32) -> bool {
+        self.catalog.read().by_name.get(topic).is_some_and(|topic| topic.partition(index).is_some())
+    }
+
+    /// The defaults for topics that were set while running, on one node or, for `None`, on all.
+    pub fn defaults(&self, node: Option<i32>) -> Overrides {
+        self.store.metadata(|metadata| metadata.defaults.get(&node).cloned().unwrap_or_default())
+    }
+
+    pub fn topic_settings(&self, overrides: &Overrides) -> TopicSettings {
+        let (broker, cluster) = (&self.defaults(Some(self.settings.node_id)), &self.defaults(None));
+        self.settings.topic(Layers { topic: overrides, broker, cluster })
+    }
+
+    /// An id that no producer has had. A restart skips the rest of a block.
+    pub async fn new_producer_id(&self) -> Result<i64, ErrorCode> {
+        let mut block = self.producer_ids.lock().await;
+        loop {
+            if let Some(id) = block.next() {
+                return Ok(id);
+            }
+            let first = self.change(MetadataChange::ReserveProducerIds { count: PRODUCER_IDS_IN_A_BLOCK }).await?.first;
+            *block = first..first + PRODUCER_IDS_IN_A_BLOCK;
+        }
+    }
+
+    async fn change(&self, change: MetadataChange) -> Outcome {
+        self.proposals.propose(METADATA_SHARD, Command::Metadata(Box::new(change))).outcome().await
+    }
+}

@@ -1,0 +1,43 @@
+//! The thread that waits for the disk, so that no request has to.
+
+use std::sync::mpsc;
+
+use ordlog_storage::StorageError;
+use ordlog_storage::journal::{Block, JournalWriter, Position};
+use tokio::sync::oneshot;
+
+pub(super) struct JournalThread(mpsc::SyncSender<Job>);
+
+struct Job {
+    block: Block,
+    sync: bool,
+    done: oneshot::Sender<Written>,
+}
+
+pub(super) struct Written {
+    /// Handed back for its memory.
+    pub block: Block,
+    pub bytes: Result<usize, StorageError>,
+    pub next: Position,
+}
+
+impl JournalThread {
+    /// The thread ends when this is dropped.
+    pub fn start(mut writer: JournalWriter) -> std::io::Result<Self> {
+        let (jobs, inbox) = mpsc::sync_channel(1);
+        std::thread::Builder::new().name("journal".into()).spawn(move || {
+            for Job { mut block, sync, done } in inbox {
+                let bytes = writer.append(&mut block, sync);
+                let _ = done.send(Written { block, bytes, next: writer.position() });
+            }
+        })?;
+        Ok(Self(jobs))
+    }
+
+    /// Starts a write. Only one may be under way.
+    pub fn write(&self, block: Block, sync: bool) -> oneshot::Receiver<Written> {
+        let (done, written) = oneshot::channel();
+        let _ = self.0.send(Job { block, sync, done });
+        written
+    }
+}

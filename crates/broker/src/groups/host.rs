@@ -1,0 +1,115 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashMap;
+use ordlog_coordinator::{Coordinator, Effect, Forget, Now, Waiter};
+use ordlog_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use crate::clock;
+use crate::commit::{Proposals, Receipt};
+use crate::shard::{Command, Partition};
+
+pub struct Host {
+    partition: Arc<Partition>,
+    coordinator: Arc<Mutex<Coordinator>>,
+    proposals: Arc<Proposals>,
+    started: Instant,
+    /// When the timer will next go off, in the coordinator's time.
+    alarm_ms: AtomicI64,
+    alarm_moved: Notify,
+    pub joins: Parked<JoinGroupResponse>,
+    pub syncs: Parked<SyncGroupResponse>,
+}
+
+/// Requests that wait at a barrier.
+#[derive(Default)]
+pub struct Parked<R>(Mutex<(Waiter, HashMap<Waiter, oneshot::Sender<R>>)>);
+
+impl<R> Parked<R> {
+    pub fn park(&self) -> (Waiter, oneshot::Receiver<R>) {
+        let (last, waiting) = &mut *self.0.lock();
+        let (sender, receiver) = oneshot::channel();
+        *last += 1;
+        waiting.insert(*last, sender);
+        (*last, receiver)
+    }
+
+    fn answer(&self, waiter: Waiter, response: R) {
+        if let Some(sender) = self.0.lock().1.remove(&waiter) {
+            let _ = sender.send(response);
+        }
+    }
+}
+
+impl Host {
+    pub(super) fn activate(partition: &Arc<Partition>, proposals: Arc<Proposals>) -> Option<Arc<Self>> {
+        let host = Arc::new(Self {
+            partition: partition.clone(),
+            coordinator: partition.coordinator.clone()?,
+            proposals,
+            started: Instant::now(),
+            alarm_ms: AtomicI64::new(i64::MAX),
+            alarm_moved: Notify::new(),
+            joins: Parked::default(),
+            syncs: Parked::default(),
+        });
+        host.run(Coordinator::activate);
+        Some(host)
+    }
+
+    /// Runs one step of the coordinator and carries out its effects. What is proposed inside `step` is journalled in
+    /// the order in which it was decided.
+    pub fn run<T>(self: &Arc<Self>, step: impl FnOnce(&mut Coordinator, Now) -> T) -> T {
+        let mut coordinator = self.coordinator.lock();
+        let now = Now { monotonic_ms: clock::millis(self.started.elapsed()), unix_ms: clock::unix_ms() };
+        let result = step(&mut coordinator, now);
+        for effect in coordinator.take_effects() {
+            match effect {
+                Effect::Joined(waiter, response) => self.joins.answer(waiter, response),
+                Effect::Synced(waiter, response) => self.syncs.answer(waiter, response),
+                Effect::Store(id, batch) => {
+                    let (host, receipt) = (Arc::downgrade(self), self.append(batch));
+                    tokio::spawn(async move {
+                        let stored = receipt.outcome().await.is_ok();
+                        host.upgrade().map(|host| host.run(|coordinator, now| coordinator.stored(now, id, stored)))
+                    });
+                }
+            }
+        }
+        if let Some(deadline) = coordinator.next_deadline()
+            && deadline < self.alarm_ms.load(Relaxed)
+        {
+            self.alarm_ms.store(deadline, Relaxed);
+            self.alarm_moved.notify_one();
+        }
+        result
+    }
+
+    pub fn append(&self, batch: Vec<u8>) -> Receipt {
+        self.proposals.propose(self.partition.shard, Command::Append { to: self.partition.key, batch: batch.into() })
+    }
+
+    pub fn forget(&self, which: Vec<Forget>) -> Receipt {
+        let (shard, within) = (self.partition.shard, self.partition.key);
+        self.proposals.propose_all(
+            which.into_iter().map(|which| (shard, Command::ForgetOffsets { within, which: Box::new(which) })),
+        )
+    }
+
+    /// Expires sessions and ends barriers, for ever.
+    pub async fn keep_time(self: Arc<Self>) {
+        loop {
+            let wait = clock::duration(self.alarm_ms.load(Relaxed)).saturating_sub(self.started.elapsed());
+            if tokio::time::timeout(wait, self.alarm_moved.notified()).await.is_err() {
+                self.run(|coordinator, now| {
+                    self.alarm_ms.store(i64::MAX, Relaxed);
+                    coordinator.tick(now);
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use crate::cluster::Cluster;
+use crate::groups::Groups;
+use crate::net::RequestMemory;
+
+/// Everything that a request can reach.
+pub struct Node {
+    pub cluster: Arc<Cluster>,
+    pub groups: Groups,
+    pub request_memory: RequestMemory,
+    /// Limits the requests that inflate their batches off the network threads.
+    pub large_inflations: Semaphore,
+}

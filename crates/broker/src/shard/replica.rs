@@ -1,0 +1,84 @@
+//! A partition as its shard sees it: the only way in which it changes.
+
+use std::sync::Arc;
+
+use ordlog_coordinator::{Coordinator, Forget};
+use ordlog_protocol::ErrorCode;
+use ordlog_protocol::batch::{Batch, BatchBuilder, Producer, Records};
+use ordlog_protocol::compression::Codec;
+use ordlog_storage::log::Log;
+use ordlog_storage::producers::{Admission, Producers};
+use parking_lot::Mutex;
+
+use super::{Applied, Entry, OFFSETS_TOPIC, Outcome, Partition, PartitionKey, ShardId, Site};
+
+/// A tail of this size is worth a write of its own.
+const LONG_TAIL_BYTES: usize = 256 << 10;
+const TOMBSTONES_IN_A_BATCH: usize = 256;
+
+pub(super) struct Replica {
+    pub partition: Arc<Partition>,
+    pub topic_name: Arc<str>,
+    pub producers: Producers,
+}
+
+impl Replica {
+    pub fn new(site: &Site, shard: ShardId, key: PartitionKey, topic_name: Arc<str>, log: Log) -> Self {
+        let coordinator = || Arc::new(Mutex::new(Coordinator::new(site.group_limits.clone(), fastrand::u64(..))));
+        let coordinator = (&*topic_name == OFFSETS_TOPIC).then(coordinator);
+        let partition = Arc::new(Partition { key, shard, log, coordinator, watchers: Mutex::default() });
+        Self { partition, topic_name, producers: Producers::default() }
+    }
+
+    pub fn append(&mut self, site: &Site, entry: &Entry, bytes: &[u8]) -> Outcome {
+        let batch = Batch::parse(bytes).map_err(|error| error.code())?;
+        let log = &self.partition.log;
+        let bounds = log.bounds();
+        let admission = self.producers.admit(&batch.header, bounds.end, entry.time_ms, entry.after_refusal)?;
+        if let Admission::Duplicate { base_offset } = admission {
+            return Ok(Applied { first: base_offset, start_offset: bounds.start });
+        }
+        let unwritten = log.append(bytes, &batch.header, entry.term, entry.time_ms);
+        if (LONG_TAIL_BYTES..LONG_TAIL_BYTES + bytes.len()).contains(&unwritten) {
+            site.awaiting_io.lock().push(self.partition.clone());
+        }
+        if self.partition.coordinator.is_some() {
+            let records = Records::new(batch.payload()).flatten();
+            self.replay_group_records(records.map(|record| (record.key.unwrap_or_default(), record.value)));
+        }
+        self.partition.wake_watchers();
+        Ok(Applied { first: bounds.end, start_offset: bounds.start })
+    }
+
+    pub fn replay_group_records<'a>(&self, records: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>) {
+        let Some(mut coordinator) = self.partition.coordinator.as_deref().map(Mutex::lock) else { return };
+        for (key, value) in records {
+            if let Err(error) = coordinator.replay(key, value) {
+                tracing::error!("a record in {OFFSETS_TOPIC}-{} is unreadable: {error}", self.partition.key.index);
+            }
+        }
+    }
+
+    pub fn forget(&mut self, site: &Site, entry: &Entry, which: &Forget) -> Result<(), ErrorCode> {
+        let keys = self.partition.coordinator.as_ref().map(|coordinator| coordinator.lock().tombstones(which));
+        for keys in keys.unwrap_or_default().chunks(TOMBSTONES_IN_A_BATCH) {
+            let mut batch = BatchBuilder::with_capacity(0);
+            keys.iter().for_each(|key| batch.push(entry.time_ms, Some(key), None));
+            self.append(site, entry, &batch.finish(Codec::None, Producer::ANONYMOUS).map_err(|error| error.code())?)?;
+        }
+        Ok(())
+    }
+
+    pub fn advance_start(&self, site: &Site, offset: i64) -> Applied {
+        let start_offset = self.partition.log.advance_start(offset);
+        site.awaiting_io.lock().push(self.partition.clone());
+        self.partition.wake_watchers();
+        Applied { start_offset, ..Applied::default() }
+    }
+
+    pub fn close(self, site: &Site) {
+        self.partition.log.close();
+        self.partition.wake_watchers();
+        site.awaiting_io.lock().push(self.partition);
+    }
+}

@@ -1,0 +1,68 @@
+//! Takes checkpoints, which bound recovery and free journal files.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use ordlog_storage::journal::Position;
+use ordlog_storage::{StorageError, checkpoint};
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use crate::shard::{Shard, ShardSnapshot};
+
+/// Chosen when the folder is created.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub cluster_id: String,
+    pub journal_id: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub identity: Identity,
+    /// Replay starts here. A shard may be further on, and passes over the entries that it has.
+    pub journal: Position,
+    pub shards: Vec<ShardSnapshot>,
+}
+
+impl Store {
+    /// Notes that a block has been applied, and says whether that made a checkpoint due.
+    pub fn mark_applied(&self, next: Position, block_bytes: usize) -> bool {
+        *self.applied.lock() = next;
+        let spent = block_bytes as u64;
+        let credit = self.checkpoint_credit.update(Relaxed, Relaxed, |credit| credit.saturating_sub(spent));
+        (1..=spent).contains(&credit)
+    }
+
+    pub fn has_changed_since_checkpoint(&self) -> bool {
+        let checkpointed = *self.checkpointed.lock();
+        checkpointed != *self.applied.lock()
+    }
+
+    pub fn checkpoint(&self) -> Result<(), StorageError> {
+        let outcome = self.try_checkpoint();
+        self.health.report_checkpoint(&outcome);
+        outcome
+    }
+
+    fn try_checkpoint(&self) -> Result<(), StorageError> {
+        let mut checkpointed = self.checkpointed.lock();
+        self.partitions().iter().try_for_each(|partition| partition.log.store_indexes())?;
+
+        let journal = *self.applied.lock();
+        self.checkpoint_credit.store(self.sizes.checkpoint_bytes, Relaxed);
+        let (shards, logs): (Vec<_>, Vec<_>) = self.shards.iter().map(Shard::snapshot).unzip();
+        let logs: Vec<_> = logs.into_iter().flatten().collect();
+        logs.iter().try_for_each(|(partition, _)| partition.log.write_behind())?;
+        let synced = logs.iter().map(|(partition, log)| partition.log.sync(&log.manifest)).sum::<Result<usize, _>>()?;
+        self.site.volume.sync_folders()?;
+        let contents = Checkpoint { identity: self.identity.clone(), journal, shards };
+        let size = checkpoint::store(self.site.volume.disk(), &self.folder, &contents)?;
+        *checkpointed = journal;
+
+        // A costly checkpoint puts off the next, so that checkpoints stay a small share of the work.
+        let cost = (16 * size as u64).saturating_add(synced as u64 * (self.sizes.checkpoint_bytes >> 8));
+        self.checkpoint_credit.fetch_add(cost.min(3 * self.sizes.checkpoint_bytes), Relaxed);
+        self.journal_files.retire_before(journal)?;
+        logs.iter().try_for_each(|(partition, log)| partition.log.remove_replaced(log.replaced))
+    }
+}

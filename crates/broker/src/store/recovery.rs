@@ -1,0 +1,170 @@
+//! Opens a data folder: back to the checkpoint, then forward through the journal.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use ordlog_coordinator::Limits;
+use ordlog_storage::disk::Disk;
+use ordlog_storage::journal::{self, Block, JournalFiles, JournalWriter, Position};
+use ordlog_storage::{IoContext, StorageError, Volume, checkpoint};
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::checkpoint::{Checkpoint, Identity};
+use super::{Health, Store};
+use crate::settings::Settings;
+use crate::shard::{self, Command, Entry, METADATA_SHARD, MetadataChange, ShardSnapshot, Site};
+use crate::{StartError, clock};
+
+/// Beside the metadata shard. The count is stored, and has nothing to do with the machine.
+const DATA_SHARDS: usize = 12;
+const JOURNAL_FOLDER: &str = "journal";
+const TOPICS_FOLDER: &str = "topics";
+const KAFKAS_MARK: &str = "meta.properties";
+
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub journal_file_bytes: u64,
+    /// The least that is journalled between two checkpoints under load.
+    pub checkpoint_bytes: u64,
+    pub reserve_bytes: u64,
+    pub open_files: usize,
+}
+
+impl Sizes {
+    pub fn of(settings: &Settings) -> Self {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        // Most of the limit is left for connections.
+        let open_files = (limit / 8 * 3).min(24_000) as usize;
+        let reserve_bytes = settings.disk_reserve_bytes;
+        Self { journal_file_bytes: 32 << 20, checkpoint_bytes: 256 << 20, reserve_bytes, open_files }
+    }
+}
+
+impl Store {
+    pub fn open(settings: &Settings, disk: Arc<dyn Disk>, sizes: Sizes) -> Result<(Self, JournalWriter), StartError> {
+        let folder = std::path::absolute(&settings.data_dir).during("find", &settings.data_dir)?;
+        disk.create_folder(&folder).during("create", &folder)?;
+        let folder_lock = match disk.lock(&folder) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(StartError::FolderInUse(folder)),
+            lock => lock.during("lock", &folder)?,
+        };
+        let Checkpoint { identity, journal: start, shards } = load_or_create(&*disk, &folder)?;
+
+        let journal_folder = folder.join(JOURNAL_FOLDER);
+        let files =
+            JournalFiles::open(disk.clone(), journal_folder, identity.journal_id, sizes.journal_file_bytes, start)?;
+        let chain = journal::scan(&files, start)?;
+        match (&chain.damage, &chain.torn) {
+            (Some(damage), _) if !settings.discard_damaged_journal => {
+                return Err(StartError::JournalDamaged(damage.clone()));
+            }
+            (Some(damage), _) => tracing::error!("{damage}: giving up the journal from there on, as asked"),
+            (None, Some(torn)) => tracing::warn!("{torn}: dropping it as a write that a crash cut short"),
+            (None, None) => {}
+        }
+        // Nothing has been changed up to here. A killed process may have left the checkpoint's name unsynced.
+        disk.sync_folder(&folder).during("sync", &folder)?;
+        let mut writer = JournalWriter::resume(files.clone(), &chain, settings.fsync)?;
+
+        let site = Arc::new(Site {
+            volume: Volume::new(disk, sizes.open_files),
+            topics_folder: folder.join(TOPICS_FOLDER),
+            group_limits: group_limits(settings),
+            awaiting_io: Mutex::default(),
+        });
+        let store = Self {
+            shards: shard::restore(&site, shards)?,
+            site,
+            journal_files: files,
+            health: Health::default(),
+            folder,
+            identity,
+            applied: Mutex::new(writer.position()),
+            checkpointed: Mutex::new(start),
+            checkpoint_credit: sizes.checkpoint_bytes.into(),
+            sizes,
+            _folder_lock: folder_lock,
+        };
+        // A failure to write is reported, and leaves the records in memory for readers.
+        chain.replay(&store.journal_files, |mut entry: Entry| {
+            store.apply(&mut entry, drop);
+            if store.wants_write_behind() {
+                let _ = store.write_behind();
+            }
+        })?;
+        let _ = store.write_behind();
+        if chain.damage.is_some() {
+            store.skip_lost_producer_ids(&mut writer)?;
+        }
+        store.remove_deleted_topics()?;
+        store
+            .partitions()
+            .iter()
+            .flat_map(|partition| partition.log.damage())
+            .for_each(|damage| tracing::error!("{damage}"));
+        Ok((store, writer))
+    }
+
+    /// An id that was issued twice would make one producer's batches pass for another's duplicates.
+    fn skip_lost_producer_ids(&self, writer: &mut JournalWriter) -> Result<(), StorageError> {
+        let commands = vec![Command::Metadata(Box::new(MetadataChange::ReserveProducerIds { count: 1 << 40 }))];
+        let (index, time_ms) = (self.shard(METADATA_SHARD).applied() + 1, clock::unix_ms());
+        let mut entry = Entry { shard: METADATA_SHARD, index, time_ms, commands, ..Entry::default() };
+        let mut block = Block::default();
+        block.push(&entry);
+        let written = writer.append(&mut block, true)?;
+        self.apply(&mut entry, drop);
+        self.mark_applied(writer.position(), written);
+        self.checkpoint()
+    }
+
+    fn remove_deleted_topics(&self) -> Result<(), StorageError> {
+        let (disk, topics) = (self.site.volume.disk(), &self.site.topics_folder);
+        let live: BTreeSet<_> = self.partitions().iter().map(|partition| partition.log.folder().clone()).collect();
+        for folder in disk.list(topics).during("list", topics)?.iter().map(|folder| topics.join(&folder.name)) {
+            if !live.contains(&*folder) && disk.list(&folder).is_ok_and(|files| files.is_empty()) {
+                disk.remove(&folder).during("remove", &folder)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn load_or_create(disk: &dyn Disk, folder: &Path) -> Result<Checkpoint, StartError> {
+    if let Some(stored) = checkpoint::load(disk, folder)? {
+        return Ok(stored);
+    }
+    let mut names = disk.list(folder).during("list", folder)?.into_iter().map(|listed| listed.name);
+    if let Some(found) = names.find(|name| [JOURNAL_FOLDER, TOPICS_FOLDER, KAFKAS_MARK].contains(&name.as_str())) {
+        return Err(StartError::ForeignFolder { folder: folder.to_owned(), found });
+    }
+    // The folder's own name must last too. One that is further up and unreadable was not made here.
+    for parent in folder.ancestors().skip(1) {
+        match disk.sync_folder(parent) {
+            Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput) => break,
+            synced => synced.during("sync", parent)?,
+        }
+    }
+    let random = Uuid::new_v4().as_u64_pair();
+    let identity = Identity { cluster_id: URL_SAFE_NO_PAD.encode(Uuid::new_v4()), journal_id: random.0 ^ random.1 };
+    let first =
+        Checkpoint { identity, journal: Position::default(), shards: vec![ShardSnapshot::default(); 1 + DATA_SHARDS] };
+    checkpoint::store(disk, folder, &first)?;
+    Ok(first)
+}
+
+fn group_limits(settings: &Settings) -> Limits {
+    Limits {
+        min_session_timeout_ms: settings.group_min_session_timeout_ms,
+        max_session_timeout_ms: settings.group_max_session_timeout_ms,
+        initial_rebalance_delay_ms: settings.group_initial_rebalance_delay_ms,
+        max_group_size: settings.group_max_size,
+        max_metadata_bytes: settings.offset_metadata_max_bytes,
+        offsets_retention_ms: clock::millis(settings.offsets_retention),
+    }
+}
