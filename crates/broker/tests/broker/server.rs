@@ -1,0 +1,106 @@
+//! The broker under test. A panic in any of its tasks fails the test, where it would otherwise only close a socket.
+
+use std::sync::{Arc, Once};
+
+use ordlog_broker::{Broker, Settings};
+use ordlog_storage::disk::{Disk, OsDisk};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::wire::{Wire, unique};
+
+/// The names of the threads that have panicked.
+static PANICKED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+pub struct Server {
+    address: String,
+    own: Option<Own>,
+}
+
+struct Own {
+    broker: Option<Broker>,
+    settings: Settings,
+    disk: Arc<dyn Disk>,
+    runtime: Runtime,
+    thread_name: String,
+    _folder: TempDir,
+}
+
+impl Server {
+    /// For what ordlog and Kafka do alike. Others may share it, so names must be [`unique`].
+    pub fn any() -> Self {
+        match foreign_address() {
+            Some(address) => Self { address, own: None },
+            None => Self::start(Arc::new(OsDisk), &[]),
+        }
+    }
+
+    /// An ordlog with these settings, or `None` while another broker is being tested.
+    pub fn ordlog(settings: &[(&str, &str)]) -> Option<Self> {
+        Self::ordlog_on(OsDisk, settings)
+    }
+
+    pub fn ordlog_on(disk: impl Disk + 'static, settings: &[(&str, &str)]) -> Option<Self> {
+        foreign_address().is_none().then(|| Self::start(Arc::new(disk), settings))
+    }
+
+    fn start(disk: Arc<dyn Disk>, given: &[(&str, &str)]) -> Self {
+        record_panics();
+        let (folder, mut settings, thread_name) = (TempDir::new().unwrap(), Settings::default(), unique("broker"));
+        (settings.data_dir, settings.listen) = (folder.path().to_owned(), "127.0.0.1:0".into());
+        for (name, value) in given {
+            settings.set(name, value).unwrap();
+        }
+        let runtime = Builder::new_multi_thread().worker_threads(2).thread_name(&thread_name).enable_all().build();
+        let own = Own { broker: None, settings, disk, runtime: runtime.unwrap(), thread_name, _folder: folder };
+        let mut server = Self { address: String::new(), own: Some(own) };
+        server.restart();
+        server
+    }
+
+    pub fn connect(&self) -> Wire {
+        Wire::connect(&self.address)
+    }
+
+    /// Stops cleanly, and starts on another port. Afterwards records are read from files rather than memory.
+    pub fn restart(&mut self) -> Wire {
+        self.restart_after(|| ())
+    }
+
+    pub fn restart_after(&mut self, while_stopped: impl FnOnce()) -> Wire {
+        let own = self.own.as_mut().expect("only ordlog can be restarted");
+        if let Some(broker) = own.broker.take() {
+            own.runtime.block_on(broker.stop()).unwrap();
+        }
+        while_stopped();
+        let broker = own.runtime.block_on(Broker::start_on(own.settings.clone(), own.disk.clone())).unwrap();
+        self.address = own.broker.insert(broker).bootstrap_servers();
+        self.connect()
+    }
+}
+
+impl Drop for Own {
+    fn drop(&mut self) {
+        if let Some(broker) = self.broker.take().filter(|_| !std::thread::panicking()) {
+            self.runtime.block_on(broker.stop()).unwrap();
+            let panicked = PANICKED.lock().contains(&self.thread_name);
+            assert!(!panicked, "the broker panicked");
+        }
+    }
+}
+
+fn foreign_address() -> Option<String> {
+    std::env::var("ORDLOG_TEST_BROKER").ok()
+}
+
+fn record_panics() {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICKED.lock().extend(std::thread::current().name().map(str::to_owned));
+            report(panic);
+        }));
+    });
+}
