@@ -67,6 +67,11 @@ impl Host {
         let mut coordinator = self.coordinator.lock();
         let now = Now { monotonic_ms: clock::millis(self.started.elapsed()), unix_ms: clock::unix_ms() };
         let result = step(&mut coordinator, now);
+        self.carry_out(&mut coordinator);
+        result
+    }
+
+    fn carry_out(self: &Arc<Self>, coordinator: &mut Coordinator) {
         for effect in coordinator.take_effects() {
             match effect {
                 Effect::Joined(waiter, response) => self.joins.answer(waiter, response),
@@ -86,7 +91,6 @@ impl Host {
             self.alarm_ms.store(deadline, Relaxed);
             self.alarm_moved.notify_one();
         }
-        result
     }
 
     pub fn append(&self, batch: Vec<u8>) -> Receipt {
