@@ -59,7 +59,8 @@ impl Volume {
         let folder = path.parent().unwrap_or(path);
         self.disk.create_folder(folder).during("create", folder)?;
         let file = self.disk.open(path, Open::OrCreate).during("create", path)?;
-        self.unsynced_folders.lock().extend(folder.ancestors().take(2).map(Path::to_owned));
+        // The topic's folder and the one for all topics may be new too.
+        self.unsynced_folders.lock().extend(folder.ancestors().take(3).map(Path::to_owned));
         let _closed_outside_the_lock = self.open_files.lock().push(path.clone(), file.clone());
         Ok(file)
     }

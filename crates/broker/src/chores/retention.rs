@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use ordlog_storage::log::Age;
 
 use crate::clock;
 use crate::cluster::Topic;
@@ -52,13 +51,12 @@ fn new_start(
     let (settings, log) = (&topic.settings, &partition.log);
     let by_size = settings.retention_bytes.map_or(0, |bytes| log.start_by_size(bytes));
     let Some(cutoff_ms) = settings.retention_ms.map(|ms| now_ms.saturating_sub(ms)) else { return (by_size, None) };
-    if !settings.retention_ms_is_default {
-        return (by_size.max(log.start_by_age(cutoff_ms, Age::Timestamp, i64::MAX)), None);
-    }
-    let start = |keep_from| by_size.max(log.start_by_age(cutoff_ms, Age::TimestampAndArrival, keep_from));
+    let start = |keep_from| by_size.max(log.start_by_age(cutoff_ms, keep_from));
     let unhindered = start(i64::MAX);
     match laggard {
-        Some((unread, group)) if *unread < unhindered => (start(*unread), Some(group.clone())),
+        Some((unread, group)) if settings.retention_ms_is_default && *unread < unhindered => {
+            (start(*unread), Some(group.clone()))
+        }
         _ => (unhindered, None),
     }
 }

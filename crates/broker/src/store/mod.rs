@@ -3,9 +3,9 @@
 
 mod checkpoint;
 mod health;
-#[cfg(test)]
-mod power_cuts;
 mod recovery;
+#[cfg(test)]
+mod tests;
 mod write_behind;
 
 use std::path::PathBuf;

@@ -14,7 +14,7 @@ use crate::{Damage, IoContext, StorageError};
 pub struct Chain {
     pub(super) start: Position,
     pub(super) end: Position,
-    blocks: Vec<Header>,
+    pub(super) blocks: Vec<Header>,
     /// Set if a block that had been synced is unreadable.
     pub damage: Option<Damage>,
     /// Set if the chain ends in a block that was begun but is not whole.

@@ -33,7 +33,13 @@ impl JournalWriter {
         if writer.files.numbers_from(next.file).is_empty() {
             return Ok(writer);
         }
-        // A killed process may have left replayed blocks unsynced.
+        // A killed process may have left replayed blocks unsynced. If the last one's sync failed, only writing it again
+        // makes the next sync count.
+        if let Some(last) = chain.blocks.last() {
+            let file = writer.files.open_file(last.at.file, Open::Existing)?;
+            let rewritten = file.read(last.at.offset, last.size()).and_then(|block| file.write(last.at.offset, &block));
+            rewritten.during("write", &writer.files.path(last.at.file))?;
+        }
         writer.files.sync_names()?;
         writer.sync_files(chain.start.file..next.file + 1)?;
         if chain.damage.is_none() {
@@ -49,8 +55,9 @@ impl JournalWriter {
     /// Returns the bytes written. After an error the block may or may not be replayed, unless a later one succeeds.
     pub fn append(&mut self, block: &mut Block, sync: bool) -> Result<usize, StorageError> {
         let outcome = self.try_append(block, sync);
-        if outcome.is_err() {
-            self.current = None;
+        // A file that holds nothing else is removed, or a failing disk would fill up with them.
+        if outcome.is_err() && self.current.take().is_some() && self.next.offset == 0 {
+            let _ = self.files.remove(self.next.file);
         }
         outcome
     }

@@ -25,7 +25,6 @@ pub use compaction::CompactionPolicy;
 pub use persist::Snapshot;
 pub use read::{Bounds, Limit, Located, Read, Slice, Slices};
 pub use recovery::recover_folder;
-pub use retention::Age;
 use segment::{Segment, SegmentFiles};
 use tail::Tail;
 

@@ -3,22 +3,10 @@
 use super::Log;
 use super::segment::Segment;
 
-/// What a segment's age counts from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Age {
-    /// Its newest record's timestamp, as in Kafka.
-    Timestamp,
-    /// That or its last append, whichever is later, so that a backfill of old events does not expire on arrival.
-    TimestampAndArrival,
-}
-
 impl Log {
     /// The offset after the leading segments that are older than `cutoff_ms` and end at or below `keep_from`.
-    pub fn start_by_age(&self, cutoff_ms: i64, age: Age, keep_from: i64) -> i64 {
-        self.start_after(|segment| {
-            let arrived_in_time = age == Age::Timestamp || segment.last_append_ms < cutoff_ms;
-            segment.newest_ms() < cutoff_ms && arrived_in_time && segment.next_offset <= keep_from
-        })
+    pub fn start_by_age(&self, cutoff_ms: i64, keep_from: i64) -> i64 {
+        self.start_after(|segment| segment.newest_ms() < cutoff_ms && segment.next_offset <= keep_from)
     }
 
     /// The offset after the leading segments that can go and leave at least `bytes`.
