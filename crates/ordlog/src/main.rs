@@ -1,0 +1,77 @@
+//! The `ordlog` command. Each subcommand has a file of its own.
+
+mod serve;
+mod variables;
+
+use std::error::Error;
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A durable Kafka-compatible broker.
+#[derive(Parser)]
+#[command(version, after_help = "Example:\n  ordlog serve    Start a broker on 127.0.0.1:9092")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// What is logged to standard error: off, error, warn, info, debug or trace
+    #[arg(long, global = true, env = "ORDLOG_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(display_order = 100)]
+    log_level: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+}
+
+fn main() -> ExitCode {
+    let matches = variables::without_empty(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    start_logging(cli.log_level);
+    for name in variables::unknown(&Cli::command()) {
+        tracing::warn!("{name} is not a variable that ordlog reads; --help lists them");
+    }
+    match run(cli.command, matches.subcommand().map_or(&matches, |(_, inner)| inner)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // With standard error closed, the exit status is all that is left to report with.
+            let _ = writeln!(std::io::stderr(), "error: {}", one_line(&*error));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, matches: &ArgMatches) -> Result<(), Box<dyn Error>> {
+    match command {
+        Command::Serve(serve) => Ok(serve.run(matches)?),
+    }
+}
+
+fn start_logging(level: LevelFilter) {
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .with_max_level(level)
+        // Reporting a failed write to standard error on standard error would panic.
+        .log_internal_errors(false)
+        .init();
+}
+
+/// An error followed by those of its causes that it does not already quote.
+fn one_line(error: &dyn Error) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}

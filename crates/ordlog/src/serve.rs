@@ -1,0 +1,178 @@
+//! `ordlog serve`: one broker, in the foreground.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
+use ordlog_broker::settings::{SettingError, Settings, Warning};
+use ordlog_broker::{Broker, StartError, StopError};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+const SETTINGS_VARIABLE: &str = "ORDLOG_SET";
+
+const EXAMPLES: &str = "\
+A flag beats a variable, and a variable beats the file.
+
+Examples:
+  ordlog serve
+  ordlog serve --data-dir /var/lib/ordlog --listen :9092 --advertise broker.example.com:9092
+  ordlog serve --config server.properties -X num.partitions=12 -X log.retention.hours=24
+  ORDLOG_FSYNC=off ORDLOG_SET='num.partitions=12;node.id=2' ordlog serve";
+
+/// Run a broker until SIGTERM or Ctrl-C
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Serve {
+    /// The folder that holds all data [default: ./ordlog-data]
+    #[arg(long, env = "ORDLOG_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where clients are accepted; without a host, on every interface [default: 127.0.0.1:9092]
+    #[arg(long, env = "ORDLOG_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Where clients are told to connect, if that differs from --listen
+    #[arg(long, env = "ORDLOG_ADVERTISE", value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// Sync writes to disk before acknowledging them; off survives a crash but not a power cut [default: on]
+    #[arg(long, env = "ORDLOG_FSYNC", value_name = "on|off")]
+    fsync: Option<String>,
+    /// A properties file, such as Kafka's server.properties
+    #[arg(long, env = "ORDLOG_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A broker setting, by Kafka's name; repeat the flag, or separate settings by ; in the variable
+    #[arg(short = 'X', env = SETTINGS_VARIABLE, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error("{origin}: {error}")]
+    Argument { origin: &'static str, error: SettingError },
+    #[error("{origin}: expected KEY=VALUE, such as num.partitions=12, but got {text:?}")]
+    NotAPair { origin: &'static str, text: String },
+    #[error("cannot start the broker's threads: {0}")]
+    Runtime(io::Error),
+    #[error("cannot listen for signals: {0}")]
+    Signals(io::Error),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
+    Stop(#[from] StopError),
+}
+
+impl Serve {
+    pub fn run(self, matches: &ArgMatches) -> Result<(), ServeError> {
+        let settings = self.settings(matches)?;
+        raise_open_file_limit();
+        ordlog_broker::runtime().map_err(ServeError::Runtime)?.block_on(serve(settings))
+    }
+
+    /// Applies the file, then variables, then flags, so that each overrides the one before.
+    fn settings(&self, matches: &ArgMatches) -> Result<Settings, ServeError> {
+        let mut settings = Settings::default();
+        if let Some(file) = &self.config {
+            settings.load(file)?.into_iter().for_each(warn);
+        }
+        let is_flag = |id: &str| matches.value_source(id) == Some(ValueSource::CommandLine);
+
+        // Read here because clap drops the variable as soon as there is one -X, even for another setting.
+        let variable = std::env::var_os(SETTINGS_VARIABLE).unwrap_or_default();
+        for pair in variable.to_string_lossy().split([';', '\n']).filter(|pair| !pair.trim().is_empty()) {
+            set_pair(&mut settings, SETTINGS_VARIABLE, pair)?;
+        }
+        self.set_named(&mut settings, |id, _, variable| (!is_flag(id)).then_some(variable))?;
+
+        for pair in self.set.iter().filter(|_| is_flag("set")) {
+            set_pair(&mut settings, "-X", pair)?;
+        }
+        self.set_named(&mut settings, |id, flag, _| is_flag(id).then_some(flag))?;
+
+        settings.check()?;
+        Ok(settings)
+    }
+
+    /// Applies those of the named arguments for which `origin`, given its id, flag and variable, picks one.
+    fn set_named(
+        &self,
+        settings: &mut Settings,
+        origin: impl Fn(&str, &'static str, &'static str) -> Option<&'static str>,
+    ) -> Result<(), ServeError> {
+        // Not through log.dirs, which could not take a path with a comma or one that is not UTF-8.
+        if let (Some(folder), Some(_)) = (&self.data_dir, origin("data_dir", "--data-dir", "ORDLOG_DATA_DIR")) {
+            settings.data_dir.clone_from(folder);
+        }
+        for (name, value, origin) in [
+            ("listeners", &self.listen, origin("listen", "--listen", "ORDLOG_LISTEN")),
+            ("advertised.listeners", &self.advertise, origin("advertise", "--advertise", "ORDLOG_ADVERTISE")),
+            ("fsync", &self.fsync, origin("fsync", "--fsync", "ORDLOG_FSYNC")),
+        ] {
+            if let (Some(value), Some(origin)) = (value, origin) {
+                set(settings, origin, name, value)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn set_pair(settings: &mut Settings, origin: &'static str, pair: &str) -> Result<(), ServeError> {
+    let (name, value) = pair.split_once('=').ok_or_else(|| ServeError::NotAPair { origin, text: pair.to_owned() })?;
+    set(settings, origin, name, value)
+}
+
+fn set(settings: &mut Settings, origin: &'static str, name: &str, value: &str) -> Result<(), ServeError> {
+    settings.set(name, value).map_err(|error| ServeError::Argument { origin, error })?.into_iter().for_each(warn);
+    Ok(())
+}
+
+fn warn(warning: Warning) {
+    tracing::warn!("{warning}");
+}
+
+/// Every connection takes a file descriptor, and the usual soft limit of 1,024 exists only for `select`.
+fn raise_open_file_limit() {
+    let hard = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
+}
+
+async fn serve(settings: Settings) -> Result<(), ServeError> {
+    // Listening first makes a signal during recovery stop the broker cleanly as well.
+    let mut signals = StopSignals::listen().map_err(ServeError::Signals)?;
+    let folder = settings.data_dir.clone();
+    let broker = Broker::start(settings).await?;
+    // A closed standard output is no reason to stop serving.
+    let _ = writeln!(
+        io::stdout(),
+        "ordlog is ready on {}, with its data in {}\nConnect any Kafka client with bootstrap.servers={}",
+        broker.address(),
+        folder.display(),
+        broker.bootstrap_servers(),
+    );
+    let signal = signals.next().await;
+    tracing::info!("stopping on {signal}");
+    broker.stop().await?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn listen() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) -> &'static str {
+        tokio::select! {
+            _ = self.terminate.recv() => "SIGTERM",
+            _ = self.interrupt.recv() => "SIGINT",
+        }
+    }
+}
