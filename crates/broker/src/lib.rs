@@ -20,6 +20,7 @@ mod clock;
 mod cluster;
 mod commit;
 mod error;
+mod file_shares;
 mod groups;
 mod net;
 mod node;

@@ -13,12 +13,14 @@ use std::time::Duration;
 use ordlog_protocol::StrBytes;
 use ordlog_protocol::frame::FrameError;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use memory::RequestMemory;
 pub use outbox::Outbox;
 
+use crate::file_shares::FileShares;
 use crate::node::Node;
 use crate::settings::Settings;
 
@@ -79,10 +81,19 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
 /// Serves clients until `stop`, then lets them have the replies that they are owed.
 pub async fn serve(node: Arc<Node>, listener: TcpListener, bound: SocketAddr, stop: CancellationToken) {
     let connections = TaskTracker::new();
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+    let places = Arc::new(Semaphore::new(FileShares::of_this_process().connections));
+    // Beyond their share of open files, clients wait in the backlog, or the store could not open its own.
+    let accept = async || {
+        if places.available_permits() == 0 {
+            tracing::warn!("new clients must wait: connections have used their share of the limit on open files");
+        }
+        (places.clone().acquire_owned().await, listener.accept().await)
+    };
+    while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
         match accepted {
             Ok((stream, client)) => {
-                drop(connections.spawn(attend(node.clone(), stream, client, bound, stop.child_token())))
+                let attending = attend(node.clone(), stream, client, bound, stop.child_token());
+                connections.spawn(async { (attending.await, place) });
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");

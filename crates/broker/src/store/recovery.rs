@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 use super::checkpoint::{Checkpoint, Identity};
 use super::{Health, Store};
+use crate::file_shares::FileShares;
 use crate::settings::Settings;
 use crate::shard::{self, Command, Entry, METADATA_SHARD, MetadataChange, ShardSnapshot, Site};
 use crate::{StartError, clock};
@@ -37,9 +38,7 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn of(settings: &Settings) -> Self {
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
-        // Most of the limit is left for connections.
-        let open_files = (limit / 8 * 3).min(24_000) as usize;
+        let open_files = FileShares::of_this_process().segments;
         let reserve_bytes = settings.disk_reserve_bytes;
         Self { journal_file_bytes: 32 << 20, checkpoint_bytes: 256 << 20, reserve_bytes, open_files }
     }
