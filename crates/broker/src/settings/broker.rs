@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::foreign::ONE_COPY;
 use super::value::{Kind, is_true, items, number};
 use super::{Settings, address};
 
@@ -75,6 +76,12 @@ pub(super) static BROKER_SETTINGS: &[BrokerSetting] = &[
     flag!("auto.create.topics.enable", auto_create_topics, "Whether asking for a missing topic may create it."),
     flag!("delete.topic.enable", delete_topics, "Whether topics may be deleted."),
     count!("num.partitions", num_partitions, Kind::Int(1), "Partitions of a topic created without a count."),
+    // Listed although it has one value, because tools read it before they create their own topics.
+    BrokerSetting {
+        names: &["default.replication.factor"], kind: Kind::Int(1), doc: "Copies of each partition.",
+        get: |_| Some("1".to_owned()),
+        set: |_, text| if number::<i32>(text) == 1 { Ok(()) } else { Err(ONE_COPY.to_owned()) },
+    },
     count!("socket.request.max.bytes", max_request_bytes, Kind::Int(1), "The largest request."),
     count!("fetch.max.bytes", fetch_max_bytes, Kind::Int(1024), "The most record bytes in one fetch response."),
     millis!("connections.max.idle.ms", idle_timeout, Kind::Long(-1), "How long an idle connection stays open."),

@@ -2,7 +2,8 @@
 
 use super::broker::BROKER_SETTINGS;
 use super::layers::Given;
-use super::topic::{TOPIC_SETTINGS, TopicSetting};
+use super::topic::{BrokerName, TOPIC_SETTINGS, TopicSetting};
+use super::value::{Kind, number};
 use super::{Layers, Overrides, Settings, Source};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,16 +47,8 @@ impl Settings {
             if setting.works() || broker.contains_key(first.name) || cluster.contains_key(first.name) {
                 descriptions.extend(describe(setting, first.name, self.given(setting, layers)));
             }
-            for name in lesser.iter().map(|broker| broker.name).filter(|_| setting.works()) {
-                descriptions.extend(self.given.get(name).map(|value| Description {
-                    name,
-                    value: Some(value.clone()),
-                    source: Source::StartUp,
-                    read_only: true,
-                    wire_type: setting.kind.wire_type(),
-                    doc: setting.doc(),
-                    synonyms: vec![Synonym { name, value: value.clone(), source: Source::StartUp }],
-                }));
+            if setting.works() {
+                descriptions.extend(lesser.iter().map(|unit| self.describe_coarser(setting, unit)));
             }
         }
         descriptions.sort_by_key(|description| description.name);
@@ -67,6 +60,23 @@ impl Settings {
         let mut descriptions = self.describe_broker(&UNSET, cluster);
         descriptions.retain(|description| description.source == Source::Cluster);
         descriptions
+    }
+
+    /// A name such as `log.retention.hours`, which shows what was given under it rather than what is in force.
+    fn describe_coarser(&self, setting: &TopicSetting, &BrokerName { name, scale }: &BrokerName) -> Description {
+        let (value, source) = match self.given.get(name) {
+            Some(value) => (value.clone(), Source::StartUp),
+            None => ((number::<i64>(setting.default) / scale).to_string(), Source::Default),
+        };
+        Description {
+            name,
+            value: Some(value.clone()),
+            source,
+            read_only: true,
+            wire_type: Kind::Int(0).wire_type(),
+            doc: setting.doc(),
+            synonyms: vec![Synonym { name, value, source }],
+        }
     }
 
     fn describe_start_up_settings(&self) -> Vec<Description> {

@@ -74,18 +74,18 @@ pub(super) struct Conditional {
 
 const fn one_copy(name: &'static str) -> Conditional {
     let holds = |value: &str| value.parse() == Ok(1);
-    Conditional { name, holds, otherwise: "a single broker keeps one copy, so it must be 1" }
+    Conditional { name, holds, otherwise: ONE_COPY }
 }
 
 const fn one_controller(name: &'static str) -> Conditional {
     Conditional { name, holds: |value| items(value).count() <= 1, otherwise: ALONE }
 }
 
+pub(super) const ONE_COPY: &str = "a single broker keeps one copy, so it must be 1";
 const ALONE: &str = "ordlog runs as a single broker that is its own controller";
 const NO_SECURITY: &str = "ordlog has no TLS, authentication or access control";
 
 pub(super) const CONDITIONAL: &[Conditional] = &[
-    one_copy("default.replication.factor"),
     one_copy("offsets.topic.replication.factor"),
     one_copy("share.coordinator.state.topic.min.isr"),
     one_copy("share.coordinator.state.topic.replication.factor"),

@@ -27,7 +27,7 @@ pub use describe::{Description, Synonym};
 pub use error::{SettingError, Warning};
 pub use layers::{Layers, Overrides, Source, TopicSettings};
 use topic::TopicSetting;
-pub use topic::{check_dynamic_setting, check_topic_setting, list_default};
+pub use topic::{MAX_VALUE_BYTES, check_dynamic_setting, check_topic_setting, list_default};
 pub use value::items;
 
 /// What a broker is started with.

@@ -112,6 +112,7 @@ fn refusals_name_the_setting_and_the_cause() {
         ("num.partition", "1", "correct its name"),
         ("num.partitions", "0", "from 1 to"),
         ("delete.topic.enable", "yes", "true or false"),
+        ("log.dirs", "\"a\"", "quotes"),
         ("log.dirs", "a,b", "one folder"),
         ("listeners", "SSL://:9093", "TLS"),
         ("listeners", "PLAINTEXT://:1,PLAINTEXT://:2", "exactly one"),

@@ -50,6 +50,9 @@ const fn setting(
     TopicSetting { name, kind, default, effect, broker_names }
 }
 
+/// The longest string that every version of a reply can carry.
+pub const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
 const UNLIMITED: &str = "9223372036854775807";
 const WEEK_MS: &str = "604800000";
 const NO_TIERS: Effect = Effect::Unsupported("ordlog has no tiered storage");
@@ -146,6 +149,9 @@ impl TopicSetting {
     /// Checks `value`, which was given under `name`: the setting's own or one of its broker names.
     pub(super) fn check(&self, name: &str, value: &str) -> Result<(), SettingError> {
         let value = value.trim();
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(SettingError::invalid(name, value, format!("expected at most {MAX_VALUE_BYTES} bytes")));
+        }
         self.kind.check(value).map_err(|cause| SettingError::invalid(name, value, cause))?;
         match self.effect {
             Effect::Unsupported(cause) if self.kind.canonical(value) != self.default => {

@@ -31,6 +31,8 @@ impl Kind {
             _ => Err(format!("expected a whole number from {min} to {max}")),
         };
         match self {
+            // Taken literally, as Java does, they would end up in a folder's name.
+            _ if text.starts_with(['"', '\'']) => Err("leave out the quotes".to_owned()),
             Self::Int(min) => within(min.into(), i32::MAX.into()),
             Self::Long(min) => within(min, i64::MAX),
             Self::Between(min, max) => within(min.into(), max.into()),
