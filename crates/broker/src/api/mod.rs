@@ -66,6 +66,18 @@ apis! {
         DescribeGroups 0..=6 => groups::describe_groups::handle,
         ListGroups 0..=5 => groups::list_groups::handle,
         DeleteGroups 0..=2 => groups::delete_groups::handle,
+        CreateTopics 2..=7 => admin::create_topics::handle,
+        DeleteTopics 1..=6 => admin::delete_topics::handle,
+        CreatePartitions 0..=3 => admin::create_partitions::handle,
+        DescribeTopicPartitions 0..=0 => admin::describe_topic_partitions::handle,
+        DescribeConfigs 1..=4 => admin::describe_configs::handle,
+        AlterConfigs 0..=2 => admin::alter_configs::handle,
+        IncrementalAlterConfigs 0..=1 => admin::incremental_alter_configs::handle,
+        ListConfigResources 0..=1 => admin::list_config_resources::handle,
+        DeleteRecords 0..=2 => admin::delete_records::handle,
+        DescribeLogDirs 1..=5 => admin::describe_log_dirs::handle,
+        DescribeCluster 0..=2 => admin::describe_cluster::handle,
+        ListPartitionReassignments 0..=0 => admin::list_partition_reassignments::handle,
     }
 }
 

@@ -7,5 +7,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod admin;
+mod admin_configs;
 mod server;
 mod wire;
