@@ -163,11 +163,6 @@ impl<'a> Check<'a> {
         if topic.is_internal() {
             return Err(Refusal::new(ErrorCode::InvalidTopicException, "only the broker writes to an internal topic"));
         }
-        let required = topic.settings.min_insync_replicas;
-        if acks == -1 && required > 1 {
-            let message = format!("min.insync.replicas is {required}, and the topic has 1 replica");
-            return Err(Refusal::new(ErrorCode::NotEnoughReplicas, message));
-        }
         self.cluster.store.health.admit_records()
     }
 
@@ -190,12 +185,19 @@ impl<'a> Check<'a> {
             max_inflated_bytes: self.batch_limit.min(self.inflation_left),
         };
         let refuse = |error: BatchError| Refusal::new(error.code(), error);
-        let valid = batch::validate(sent, &rules, self.inflater).map_err(|error| {
-            // A bad batch may have been inflated up to its limit before that showed.
-            self.inflation_left -= rules.max_inflated_bytes.min(sent.len().saturating_mul(1 << 15));
-            self.ran_out |= matches!(error, BatchError::Compression(CompressionError::TooLarge { .. }));
-            refuse(error)
-        })?;
+        let inflated_before = self.inflater.total_bytes();
+        let valid = match batch::validate(sent, &rules, self.inflater) {
+            Ok(valid) => valid,
+            Err(error) => {
+                self.inflation_left -= rules.max_inflated_bytes.min(match error {
+                    // The codec may have run up to its limit before it failed.
+                    BatchError::Compression(_) => sent.len().saturating_mul(1 << 15),
+                    _ => self.inflater.total_bytes().wrapping_sub(inflated_before),
+                });
+                self.ran_out |= matches!(error, BatchError::Compression(CompressionError::TooLarge { .. }));
+                return Err(refuse(error));
+            }
+        };
         let (header, codec) = (valid.header, valid.header.codec().map_err(refuse)?);
         if codec != Codec::None {
             self.inflation_left -= valid.records.len();

@@ -84,7 +84,7 @@ pub(super) static TOPIC_SETTINGS: &[TopicSetting] = {
         setting("min.compaction.lag.ms", Long(0), "0", &[same("log.cleaner.min.compaction.lag.ms")],
             Does("How long a record is safe from compaction.")),
         setting("min.insync.replicas", Int(1), "1", &[same("min.insync.replicas")],
-            Does("The copies that acks=all requires.")),
+            Does("The copies that acks=all requires, if the topic has that many.")),
         setting("retention.bytes", Long(i64::MIN), "-1", &[same("log.retention.bytes")],
             Does("The size beyond which a partition's oldest segments are deleted; -1 is no limit.")),
         setting("retention.ms", Long(-1), WEEK_MS,

@@ -77,9 +77,15 @@ pub struct Inflater {
     /// Only ever grows, so that it is not zeroed again for each batch.
     memory: Vec<u8>,
     zstd: zstd::Context,
+    total_bytes: usize,
 }
 
 impl Inflater {
+    /// What the codecs have produced so far, leaving out the calls in which they failed. It wraps.
+    pub fn total_bytes(&self) -> usize {
+        self.total_bytes
+    }
+
     /// The uncompressed records. Only what a codec produces counts against `limit`.
     #[inline]
     pub fn inflate<'a>(
@@ -97,6 +103,7 @@ impl Inflater {
             Codec::Zstd => self.zstd.inflate(input, &mut output)?,
         }
         let filled = output.filled;
+        self.total_bytes = self.total_bytes.wrapping_add(filled);
         self.memory.get(..filled).filter(|_| filled <= limit).ok_or(CompressionError::TooLarge { limit })
     }
 }
