@@ -55,7 +55,8 @@ fn new_start(
     let unhindered = start(i64::MAX);
     match laggard {
         Some((unread, group)) if settings.retention_ms_is_default && *unread < unhindered => {
-            (start(*unread), Some(group.clone()))
+            let held = start(*unread);
+            (held, (held < unhindered).then(|| group.clone()))
         }
         _ => (unhindered, None),
     }
