@@ -25,8 +25,10 @@ impl Commit {
         self.leader_epoch = value.leader_epoch;
         self.committed_at_ms = value.committed_at_ms;
         self.expires_at_ms = value.expires_at_ms;
-        // Most clients send the same metadata every time, which then costs no allocation.
-        if self.metadata.as_str() != value.metadata {
+        // Most clients send the same metadata every time, which then costs no allocation. It is usually empty, and
+        // comparing empty strings makes memcmp touch an unmapped address, which took 3% of a commit's time.
+        let both_empty = self.metadata.is_empty() && value.metadata.is_empty();
+        if !both_empty && self.metadata.as_str() != value.metadata {
             self.metadata = copy(value.metadata);
         }
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use ordlog_protocol::ErrorCode;
 use ordlog_storage::journal::{Block, JournalWriter};
 use tokio::sync::oneshot;
+use tokio::task::yield_now;
 use tokio_util::sync::CancellationToken;
 
 use super::journal_thread::{JournalThread, Written};
@@ -14,6 +15,8 @@ use crate::chores::Bells;
 use crate::clock;
 use crate::shard::{Command, Entry, LEADER_EPOCH, ShardId};
 use crate::store::Store;
+
+const LARGE_BLOCK_BYTES: usize = 128 << 10;
 
 pub struct Committer {
     store: Arc<Store>,
@@ -65,7 +68,7 @@ impl Committer {
                     () = &mut stopped => return,
                 }
                 // Requests that are ready to be read can share this sync.
-                tokio::task::yield_now().await;
+                yield_now().await;
                 continue;
             };
             let Ok(Written { block, bytes, next }) = write.await else { return };
@@ -76,11 +79,18 @@ impl Committer {
                 continue;
             };
             round.filled().for_each(|(entry, _)| self.last_indexes[usize::from(entry.shard)] = entry.index);
-            // The disk works on the next round while this one is applied.
-            under_way = self.start(&mut following, &mut memory);
+            // After a large block the disk should go straight on. After a small one the sync itself is the cost, so
+            // the next round first lets these replies go out and more requests come in.
+            if bytes >= LARGE_BLOCK_BYTES {
+                under_way = self.start(&mut following, &mut memory);
+            }
             self.apply(&mut round);
             self.ring_for_chores(self.store.mark_applied(next, bytes));
             std::mem::swap(&mut round, &mut following);
+            if under_way.is_none() {
+                yield_now().await;
+                yield_now().await;
+            }
         }
     }
 

@@ -86,6 +86,8 @@ async fn converse(client: &mut Client<'_>, pipeline: &mut Pipeline, outbox: &mut
                 outbox.flush(stream).await;
             }
             last_active = Instant::now();
+            // A client that never lets its socket run dry must still take turns.
+            tokio::task::coop::consume_budget().await;
         }
         if !watching_progress && inbox.holds_memory() {
             watching_progress = true;

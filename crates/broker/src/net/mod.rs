@@ -29,6 +29,10 @@ const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// How long a stopping broker waits for a client to take its last replies.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// For clients on this machine, where a buffer that the kernel lets grow to megabytes sends a third slower. Other
+/// clients keep the kernel's tuning, which a long path needs.
+const LOCAL_SEND_BUFFER_BYTES: usize = 192 << 10;
+
 /// Why the broker closes a connection.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -108,6 +112,9 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener, bound: SocketAddr, st
 
 async fn attend(node: Arc<Node>, stream: TcpStream, client: SocketAddr, bound: SocketAddr, stop: CancellationToken) {
     let Ok(reached) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) else { return };
+    if client.ip() == reached.ip() {
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, LOCAL_SEND_BUFFER_BYTES);
+    }
     let endpoint = Endpoint::advertised(&node.cluster.settings, bound, reached);
     let stopping = async {
         stop.cancelled().await;

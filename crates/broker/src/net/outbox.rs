@@ -93,6 +93,7 @@ async fn send_memory(stream: &TcpStream, mut parts: &mut [IoSlice<'_>]) -> io::R
 }
 
 async fn when_writable(stream: &TcpStream, mut write: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    tokio::task::coop::consume_budget().await;
     loop {
         match stream.try_io(Interest::WRITABLE, &mut write) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {

@@ -7,7 +7,7 @@ use ordlog_storage::{IoContext, StorageError};
 use super::Store;
 
 /// Producers wait while more than this is unwritten.
-pub const UNWRITTEN_BUDGET: usize = 64 << 20;
+pub const UNWRITTEN_BUDGET: usize = 48 << 20;
 
 impl Store {
     pub fn unwritten_bytes(&self) -> usize {
