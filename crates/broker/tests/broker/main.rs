@@ -1,13 +1,36 @@
 //! The broker as its clients see it.
 //!
 //! Apache Kafka is the oracle: with `ORDLOG_TEST_BROKER=host:port`, the tests that start with [`Server::any`] run
-//! against that broker, and the others are skipped. It must have `group.initial.rebalance.delay.ms=0`.
+//! against that broker, and the others are skipped. Its background work must be as prompt as the tests make ordlog's:
+//!
+//! ```text
+//! scripts/kafka serve --data-dir "$(mktemp -d)" --listen 127.0.0.1:19092 -X group.initial.rebalance.delay.ms=0 \
+//!   -X log.initial.task.delay.ms=0 -X log.retention.check.interval.ms=200 -X log.cleaner.backoff.ms=200 \
+//!   -X offsets.retention.check.interval.ms=200
+//! ```
 //!
 //! [`Server::any`]: server::Server::any
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+// What the tests are written with.
+mod group;
+mod records;
+mod server;
+mod topic;
+mod wire;
+
 mod admin;
 mod admin_configs;
-mod server;
-mod wire;
+mod bad_requests;
+mod compaction;
+mod disk_faults;
+mod fetch;
+mod fetch_sessions;
+mod groups;
+mod idempotence;
+mod list_offsets;
+mod offsets;
+mod produce;
+mod retention;
+mod versions;

@@ -1,5 +1,6 @@
 //! The broker under test. A panic in any of its tasks fails the test, where it would otherwise only close a socket.
 
+use std::io::{self, Write};
 use std::sync::{Arc, Once};
 
 use ordlog_broker::{Broker, Settings};
@@ -7,11 +8,14 @@ use ordlog_storage::disk::{Disk, OsDisk};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
+use tracing::Level;
 
 use crate::wire::{Wire, unique};
 
 /// The names of the threads that have panicked.
 static PANICKED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// What all the brokers in this process have logged.
+static WARNINGS: Mutex<String> = Mutex::new(String::new());
 
 pub struct Server {
     address: String,
@@ -30,9 +34,14 @@ struct Own {
 impl Server {
     /// For what ordlog and Kafka do alike. Others may share it, so names must be [`unique`].
     pub fn any() -> Self {
+        Self::any_with(&[])
+    }
+
+    /// Another broker must have been started with these settings.
+    pub fn any_with(settings: &[(&str, &str)]) -> Self {
         match foreign_address() {
             Some(address) => Self { address, own: None },
-            None => Self::start(Arc::new(OsDisk), &[]),
+            None => Self::start(Arc::new(OsDisk), settings),
         }
     }
 
@@ -46,7 +55,7 @@ impl Server {
     }
 
     fn start(disk: Arc<dyn Disk>, given: &[(&str, &str)]) -> Self {
-        record_panics();
+        record_panics_and_warnings();
         let (folder, mut settings, thread_name) = (TempDir::new().unwrap(), Settings::default(), unique("broker"));
         (settings.data_dir, settings.listen) = (folder.path().to_owned(), "127.0.0.1:0".into());
         for (name, value) in given {
@@ -57,6 +66,10 @@ impl Server {
         let mut server = Self { address: String::new(), own: Some(own) };
         server.restart();
         server
+    }
+
+    pub fn is_ordlog(&self) -> bool {
+        self.own.is_some()
     }
 
     pub fn connect(&self) -> Wire {
@@ -94,9 +107,27 @@ fn foreign_address() -> Option<String> {
     std::env::var("ORDLOG_TEST_BROKER").ok()
 }
 
-fn record_panics() {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
+pub fn has_warned(words: &str) -> bool {
+    WARNINGS.lock().contains(words)
+}
+
+struct Warnings;
+
+impl Write for Warnings {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        WARNINGS.lock().push_str(&String::from_utf8_lossy(line));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn record_panics_and_warnings() {
+    static HOOKS: Once = Once::new();
+    HOOKS.call_once(|| {
+        tracing_subscriber::fmt().with_max_level(Level::WARN).with_writer(|| Warnings).init();
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             PANICKED.lock().extend(std::thread::current().name().map(str::to_owned));
