@@ -1,10 +1,11 @@
 //! The one file that says what a data folder holds. It is replaced whole, and its version is the folder's.
 
+use std::marker::PhantomData;
 use std::path::Path;
 
-use bytes::Buf;
-use serde::Serialize;
+use bytes::{Buf, Bytes};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, Open};
 use crate::{Damage, IoContext, StorageError};
@@ -13,6 +14,21 @@ pub const FILE_NAME: &str = "checkpoint";
 const DRAFT_NAME: &str = "checkpoint.new";
 const MAGIC: &[u8] = b"ORDLOGC";
 const VERSION: u8 = 1;
+
+/// A part of a checkpoint, in its stored form.
+#[derive(Serialize, Deserialize)]
+pub struct Encoded<T>(Bytes, PhantomData<T>);
+
+impl<T: Serialize + DeserializeOwned> Encoded<T> {
+    /// Panics if the type has no encoding, such as a sequence of unknown length. Its values cannot fail.
+    pub fn new(part: &T) -> Self {
+        Self(postcard::to_stdvec(part).expect("the part's type can be encoded").into(), PhantomData)
+    }
+
+    pub fn decode(self, folder: &Path) -> Result<T, StorageError> {
+        postcard::from_bytes(&self.0).map_err(|cause| Damage::new(&folder.join(FILE_NAME), 0, cause).into())
+    }
+}
 
 /// Returns the file's size.
 pub fn store(disk: &dyn Disk, folder: &Path, contents: &impl Serialize) -> Result<usize, StorageError> {

@@ -53,10 +53,13 @@ async fn locate(client: &Client<'_>, topic: &str, wanted: &ListOffsetsPartition)
             return landmark(bounds.start, log.epoch_at(bounds.start).unwrap_or(LEADER_EPOCH));
         }
         (LATEST_TIERED, 9..) => return Ok(None),
-        (NEWEST_TIMESTAMP, 7..) => log.max_timestamp().unwrap_or_default().max(0),
-        (timestamp @ 0.., _) => timestamp,
+        (NEWEST_TIMESTAMP, 7..) => None,
+        (timestamp @ 0.., _) => Some(timestamp),
         _ => return Err(ErrorCode::UnsupportedVersion),
     };
-    let search = tokio::task::spawn_blocking(move || partition.log.find_time(timestamp));
+    let search = tokio::task::spawn_blocking(move || match timestamp {
+        Some(timestamp) => partition.log.find_time(timestamp),
+        None => partition.log.find_newest(),
+    });
     search.await.map_err(|_| ErrorCode::UnknownServerError)?.map_err(|error| super::read_failure(&error))
 }

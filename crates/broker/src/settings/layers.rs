@@ -41,7 +41,6 @@ pub struct TopicSettings {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
-    pub min_insync_replicas: i32,
     /// `None` keeps the producer's codec.
     pub compression: Option<Codec>,
 }
@@ -110,7 +109,6 @@ impl Settings {
             min_compaction_lag_ms: number(&value("min.compaction.lag.ms")),
             max_compaction_lag_ms: number(&value("max.compaction.lag.ms")),
             min_cleanable_dirty_ratio: number(&value("min.cleanable.dirty.ratio")),
-            min_insync_replicas: number(&value("min.insync.replicas")),
             compression: match value("compression.type").as_str() {
                 "producer" => None,
                 "uncompressed" => Some(Codec::None),

@@ -40,7 +40,6 @@ fn a_topic_has_kafkas_defaults() {
         min_compaction_lag_ms: 0,
         max_compaction_lag_ms: i64::MAX,
         min_cleanable_dirty_ratio: 0.5,
-        min_insync_replicas: 1,
         compression: None,
     };
     assert_eq!(topic_with(&Settings::default(), &[]), expected);

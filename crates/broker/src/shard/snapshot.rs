@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Metadata, Partition, PartitionKey, Replica, Shard, ShardId, Site, State};
 
-#[derive(Default, Clone, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct ShardSnapshot {
     applied: u64,
     metadata: Metadata,
     replicas: Vec<ReplicaSnapshot>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct ReplicaSnapshot {
     key: PartitionKey,
     topic_name: Arc<str>,

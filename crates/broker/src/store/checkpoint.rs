@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use ordlog_storage::checkpoint::Encoded;
 use ordlog_storage::journal::Position;
 use ordlog_storage::{StorageError, checkpoint};
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,8 @@ pub(super) struct Checkpoint {
     pub identity: Identity,
     /// Replay starts here. A shard may be further on, and passes over the entries that it has.
     pub journal: Position,
-    pub shards: Vec<ShardSnapshot>,
+    /// Each is encoded as soon as it is taken, so that only one shard's state is in memory twice.
+    pub shards: Vec<Encoded<ShardSnapshot>>,
 }
 
 impl Store {
@@ -50,7 +52,8 @@ impl Store {
 
         let journal = *self.applied.lock();
         self.checkpoint_credit.store(self.sizes.checkpoint_bytes, Relaxed);
-        let (shards, logs): (Vec<_>, Vec<_>) = self.shards.iter().map(Shard::snapshot).unzip();
+        let (shards, logs): (Vec<_>, Vec<_>) =
+            self.shards.iter().map(Shard::snapshot).map(|(shard, logs)| (Encoded::new(&shard), logs)).unzip();
         let logs: Vec<_> = logs.into_iter().flatten().collect();
         logs.iter().try_for_each(|(partition, _)| partition.log.write_behind())?;
         let synced = logs.iter().map(|(partition, log)| partition.log.sync(&log.manifest)).sum::<Result<usize, _>>()?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ordlog_coordinator::Limits;
+use ordlog_storage::checkpoint::Encoded;
 use ordlog_storage::disk::Disk;
 use ordlog_storage::journal::{self, Block, JournalFiles, JournalWriter, Position};
 use ordlog_storage::{IoContext, StorageError, Volume, checkpoint};
@@ -53,6 +54,7 @@ impl Store {
             lock => lock.during("lock", &folder)?,
         };
         let Checkpoint { identity, journal: start, shards } = load_or_create(&*disk, &folder)?;
+        let shards = shards.into_iter().map(|shard| shard.decode(&folder)).collect::<Result<_, _>>()?;
 
         let journal_folder = folder.join(JOURNAL_FOLDER);
         let files =
@@ -151,8 +153,11 @@ fn load_or_create(disk: &dyn Disk, folder: &Path) -> Result<Checkpoint, StartErr
     }
     let random = Uuid::new_v4().as_u64_pair();
     let identity = Identity { cluster_id: URL_SAFE_NO_PAD.encode(Uuid::new_v4()), journal_id: random.0 ^ random.1 };
-    let first =
-        Checkpoint { identity, journal: Position::default(), shards: vec![ShardSnapshot::default(); 1 + DATA_SHARDS] };
+    let first = Checkpoint {
+        identity,
+        journal: Position::default(),
+        shards: (0..=DATA_SHARDS).map(|_| Encoded::new(&ShardSnapshot::default())).collect(),
+    };
     checkpoint::store(disk, folder, &first)?;
     Ok(first)
 }

@@ -103,3 +103,13 @@ fn a_time_finds_the_first_record_at_or_after_it_however_records_are_ordered_and_
         check(wire, 250);
     }
 }
+
+#[test]
+fn the_newest_timestamp_is_that_of_a_record_that_is_left() {
+    let Some(server) = Server::ordlog(&[]) else { return };
+    let wire = &mut server.connect();
+    let (topic, time) = (Topic::create(wire, 1, &[]), now_ms());
+    topic.produce(wire, &timed(Codec::None, &[time + 9, time + 1, time + 5, time + 5, time + 2])).unwrap();
+    topic.delete_records(wire, 1).unwrap();
+    assert_eq!(topic.locate(wire, NEWEST_TIMESTAMP), (2, time + 5));
+}

@@ -12,6 +12,7 @@ mod retention;
 mod scan;
 mod segment;
 mod tail;
+mod time;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,10 +24,11 @@ use serde::{Deserialize, Serialize};
 
 pub use compaction::CompactionPolicy;
 pub use persist::Snapshot;
-pub use read::{Bounds, Limit, Located, Read, Slice, Slices};
+pub use read::{Bounds, Limit, Read, Slice, Slices};
 pub use recovery::recover_folder;
 use segment::{Segment, SegmentFiles};
 use tail::Tail;
+pub use time::Located;
 
 use crate::{Damage, Volume};
 

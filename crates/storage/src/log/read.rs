@@ -1,14 +1,13 @@
-//! Reading by offset and by time.
+//! Reading by offset.
 
 use bytes::Bytes;
 use ordlog_protocol::batch;
-use ordlog_protocol::compression::Inflater;
 use smallvec::SmallVec;
 
 use super::Log;
 use super::scan::Scanner;
 use super::segment::Segment;
-use crate::{Damage, IoContext, Lease, StorageError};
+use crate::{IoContext, Lease, StorageError};
 
 /// Less than this is cheaper to copy than to send from its file.
 const SMALLEST_LEASE: usize = 32 << 10;
@@ -74,14 +73,6 @@ pub struct Read {
     pub bounds: Bounds,
     /// `None` if the offset is out of range.
     pub batches: Option<Slices>,
-}
-
-/// A record found by its time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Located {
-    pub offset: i64,
-    pub timestamp: i64,
-    pub leader_epoch: i32,
 }
 
 impl Log {
@@ -179,58 +170,5 @@ impl Log {
             None => Slice::Memory(scanner.file.read(start, length).during("read", path)?.into()),
         });
         Ok(slices)
-    }
-
-    /// The newest timestamp of any segment.
-    pub fn max_timestamp(&self) -> Option<i64> {
-        self.state.lock().manifest.segments.iter().map(|segment| segment.max_timestamp).max()
-    }
-
-    /// The first record whose timestamp is at or after `timestamp`.
-    pub fn find_time(&self, timestamp: i64) -> Result<Option<Located>, StorageError> {
-        const STEP: Limit = Limit { bytes: 24 << 10, at_least_one: true, copied_bytes: usize::MAX };
-        let (mut offset, mut inflater) = (0, Inflater::default());
-        loop {
-            let segment = {
-                let manifest = &self.state.lock().manifest;
-                offset = offset.max(manifest.start_offset);
-                let later = &manifest.segments[manifest.segment_index(offset)..];
-                later.iter().find(|segment| segment.max_timestamp >= timestamp).cloned()
-            };
-            let Some(segment) = segment else { return Ok(None) };
-            let near =
-                segment.index.floor(&self.volume, &segment.files, |entry| entry.earlier_max_timestamp < timestamp);
-            offset = offset.max(near.map_or(segment.base_offset, |entry| entry.offset));
-
-            let Some(slices) = self.read(offset, STEP)?.batches else { continue };
-            let bytes = slices.to_vec().during("read", &segment.files.records)?;
-            let damaged = |cause| Damage::new(&segment.files.records, near.map_or(0, |entry| entry.position), cause);
-            let from = offset;
-            for batch in batch::batches(&bytes) {
-                let (batch, header) = batch.map(|batch| (batch, batch.header)).map_err(damaged)?;
-                offset = offset.max(header.next_offset());
-                if header.max_timestamp < timestamp {
-                    continue;
-                }
-                for record in batch
-                    .verify()
-                    .and_then(|()| batch.records(&mut inflater, super::MAX_INFLATED_BYTES))
-                    .map_err(damaged)?
-                {
-                    let record = record.map_err(damaged)?;
-                    let found = Located {
-                        offset: header.base_offset + i64::from(record.offset_delta),
-                        timestamp: header.timestamp(record.timestamp_delta),
-                        leader_epoch: header.leader_epoch,
-                    };
-                    if found.offset >= from && found.timestamp >= timestamp {
-                        return Ok(Some(found));
-                    }
-                }
-            }
-            if offset == from {
-                return Ok(None);
-            }
-        }
     }
 }
