@@ -1,7 +1,7 @@
 //! Writes batches.
 
 use super::header::{CODEC_BITS, TRANSACTIONAL};
-use super::{BatchError, HEADER_BYTES, Header};
+use super::{BatchError, HEADER_BYTES, Header, Records};
 use crate::compression::{self, Codec};
 use crate::varint;
 
@@ -30,7 +30,11 @@ pub struct BatchBuilder {
 
 impl BatchBuilder {
     pub fn with_capacity(bytes: usize) -> Self {
-        let mut bytes = Vec::with_capacity(bytes.max(HEADER_BYTES));
+        Self::reusing(Vec::with_capacity(bytes.max(HEADER_BYTES)))
+    }
+
+    /// An empty batch in memory that the caller already has.
+    pub fn reusing(mut bytes: Vec<u8>) -> Self {
         bytes.resize(HEADER_BYTES, 0);
         Self { bytes, count: 0, base_timestamp: -1, max_timestamp: -1 }
     }
@@ -88,6 +92,20 @@ impl BatchBuilder {
     }
 
     pub fn finish(mut self, codec: Codec, producer: Producer) -> Result<Vec<u8>, BatchError> {
+        self.take(codec, producer)
+    }
+
+    /// Finishes the batch, and gives back the memory that compression has freed.
+    pub fn finish_and_recycle(mut self, codec: Codec, producer: Producer) -> Result<(Vec<u8>, Vec<u8>), BatchError> {
+        Ok((self.take(codec, producer)?, self.bytes))
+    }
+
+    /// The records so far, and the timestamp that their deltas start from.
+    pub fn records(&self) -> (Records<'_>, i64) {
+        (Records::new(&self.bytes[HEADER_BYTES..]), self.base_timestamp)
+    }
+
+    fn take(&mut self, codec: Codec, producer: Producer) -> Result<Vec<u8>, BatchError> {
         let header = Header {
             base_offset: 0,
             size: 0,
@@ -106,7 +124,7 @@ impl BatchBuilder {
             return rewrite(header, codec, &self.bytes[HEADER_BYTES..]);
         }
         header.seal(&mut self.bytes);
-        Ok(self.bytes)
+        Ok(std::mem::take(&mut self.bytes))
     }
 }
 

@@ -3,6 +3,7 @@
 mod batches;
 mod codecs;
 mod frames;
+mod keys;
 
 use proptest::test_runner::{Config, RngSeed};
 

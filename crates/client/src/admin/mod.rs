@@ -1,0 +1,60 @@
+//! Topics, settings, groups, offsets and lag.
+
+mod groups;
+mod settings;
+mod topics;
+
+use std::collections::BTreeMap;
+
+pub use groups::{GroupInfo, GroupSummary, Lag, MemberInfo};
+use parking_lot::Mutex;
+pub use settings::{Resource, Setting};
+pub use topics::NewTopic;
+
+use crate::net::retrying;
+use crate::{Broker, Client, Offset, Result, TopicPartition};
+
+/// Looks at and changes a cluster. Each call is retried for up to `default.api.timeout.ms`.
+///
+/// ```
+/// use ordlog_client::{Client, NewTopic, Resource};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let broker = ordlog_broker::Broker::temporary().await?;
+/// let admin = Client::connect(broker.bootstrap_servers()).await?.admin();
+/// admin.create_topic(&NewTopic::new("orders").partitions(12).setting("retention.ms", "86400000")).await?;
+/// assert_eq!(admin.topic("orders").await?.partitions.len(), 12);
+/// admin.alter_settings(Resource::Topic("orders"), &[("retention.ms", None)]).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Admin(pub(crate) Client);
+
+impl Admin {
+    pub async fn brokers(&self) -> Result<Vec<Broker>> {
+        self.retrying(|| self.0.cluster.describe(Some(&[]), false)).await?;
+        Ok(self.0.cluster.brokers())
+    }
+
+    /// Where `offset` lies in each of these partitions. Under `read_committed` they end at their first open
+    /// transaction.
+    pub async fn offsets(&self, partitions: impl IntoIterator<Item = TopicPartition>, offset: Offset) -> Result<BTreeMap<TopicPartition, i64>> {
+        let (wanted, found): (Vec<_>, _) = (partitions.into_iter().collect(), Mutex::new(BTreeMap::new()));
+        self.retrying(|| async {
+            let missing: Vec<_> = wanted.iter().filter(|id| !found.lock().contains_key(*id)).map(|id| (id.clone(), offset)).collect();
+            let mut outcome = Ok(());
+            for (id, result) in self.0.cluster.find_offsets(&missing, self.0.config.isolation).await {
+                outcome = outcome.and(result.map(|offset| drop(found.lock().insert(id, offset))));
+            }
+            outcome
+        })
+        .await?;
+        Ok(found.into_inner())
+    }
+
+    async fn retrying<T, F: Future<Output = Result<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {
+        retrying(&self.0.config, attempt).await
+    }
+}

@@ -1,0 +1,146 @@
+//! The values that settings take, and their spelling in properties.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ordlog_assignors::Assignor;
+use ordlog_protocol::compression::Codec;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Acks {
+    /// Nobody: the broker does not answer.
+    None = 0,
+    Leader = 1,
+    /// Every replica that is in sync.
+    All = -1,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    ReadUncommitted = 0,
+    ReadCommitted = 1,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OffsetReset {
+    Earliest,
+    /// At the end, unless the partition was added after the group began to read its topic.
+    Latest,
+    /// Nowhere: it is an error.
+    None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keyless {
+    /// A batch's worth to one partition, favouring those with the shortest queues.
+    Sticky,
+    RoundRobin,
+}
+
+type Placement = dyn Fn(&[u8], i32) -> i32 + Send + Sync;
+
+#[derive(Clone)]
+pub enum Partitioner {
+    /// As Java, KafkaJS and franz-go.
+    Murmur2,
+    /// As librdkafka.
+    Crc32,
+    /// As Sarama.
+    Fnv1a,
+    Custom(Arc<Placement>),
+}
+
+impl Partitioner {
+    /// Your own function from a key and the partition count to a partition. It must not call the producer.
+    pub fn custom(place: impl Fn(&[u8], i32) -> i32 + Send + Sync + 'static) -> Self {
+        Self::Custom(Arc::new(place))
+    }
+}
+
+impl fmt::Debug for Partitioner {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Murmur2 => "Murmur2",
+            Self::Crc32 => "Crc32",
+            Self::Fnv1a => "Fnv1a",
+            Self::Custom(_) => "Custom",
+        })
+    }
+}
+
+pub(super) trait Value: Sized {
+    /// The error says what was expected.
+    fn parse(text: &str) -> Result<Self, String>;
+}
+
+fn choose<T: Clone>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    chosen.map(|(_, value)| value.clone()).ok_or_else(|| format!("one of {}", names()))
+}
+
+macro_rules! choices {
+    ($($type:ty: $choices:expr;)*) => {$(
+        impl Value for $type {
+            fn parse(text: &str) -> Result<Self, String> {
+                choose(text, &$choices)
+            }
+        }
+    )*};
+}
+
+choices! {
+    bool: [("true", true), ("false", false)];
+    Acks: [("all", Self::All), ("-1", Self::All), ("1", Self::Leader), ("0", Self::None)];
+    Codec: Self::ALL.map(|codec| (codec.name(), codec));
+    Isolation: [("read_committed", Self::ReadCommitted), ("read_uncommitted", Self::ReadUncommitted)];
+    OffsetReset: [("earliest", Self::Earliest), ("latest", Self::Latest), ("none", Self::None), ("error", Self::None)];
+    Keyless: [("sticky", Self::Sticky), ("round-robin", Self::RoundRobin)];
+    Partitioner: [
+        ("murmur2", Self::Murmur2),
+        ("crc32", Self::Crc32),
+        ("fnv1a", Self::Fnv1a),
+        ("murmur2_random", Self::Murmur2),
+        ("consistent_random", Self::Crc32),
+        ("fnv1a_random", Self::Fnv1a),
+    ];
+}
+
+impl Value for usize {
+    fn parse(text: &str) -> Result<Self, String> {
+        let number = text.parse::<i32>().ok().and_then(|number| number.try_into().ok());
+        number.ok_or_else(|| format!("a whole number from 0 to {}", i32::MAX))
+    }
+}
+
+impl Value for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self::from_millis(usize::parse(text)? as u64))
+    }
+}
+
+impl Value for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+impl Value for Option<String> {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok((!text.is_empty()).then(|| text.to_owned()))
+    }
+}
+
+impl Value for Vec<Assignor> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let named = |name: &str| {
+            let name = match name.trim().trim_start_matches("org.apache.kafka.clients.consumer.") {
+                "CooperativeStickyAssignor" => Assignor::CooperativeSticky.name(),
+                name => name.trim_end_matches("Assignor"),
+            };
+            choose(name, &Assignor::ALL.map(|assignor| (assignor.name(), assignor)))
+        };
+        text.split(',').map(named).collect()
+    }
+}

@@ -1,0 +1,55 @@
+//! An async client for ordlog and Apache Kafka. By default each key's records stay in order and none is lost, through
+//! retries, rebalances, crashes and added partitions.
+//!
+//! ```
+//! use ordlog_client::{Client, NewTopic, Topic};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let broker = ordlog_broker::Broker::temporary().await?;
+//! # let address = broker.bootstrap_servers();
+//! let client = Client::connect(address).await?;
+//! let deposits = Topic::<String, i64>::new("deposits");
+//! client.admin().create_topic(&NewTopic::new(deposits.name()).partitions(12)).await?;
+//!
+//! let producer = client.producer(&deposits)?;
+//! producer.send("acc-1", 100).await?;
+//!
+//! let mut consumer = client.consumer(&deposits, "balances")?;
+//! for record in &consumer.poll().await? {
+//!     assert_eq!((record.key()?, record.value()?), ("acc-1", 100));
+//!     record.finish(); // only finished records are committed
+//! }
+//! consumer.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod admin;
+mod client;
+mod config;
+mod consumer;
+mod error;
+mod net;
+mod producer;
+mod topic;
+
+pub use admin::{Admin, GroupInfo, GroupSummary, Lag, MemberInfo, NewTopic, Resource, Setting};
+pub use bytes::Bytes;
+pub use client::Client;
+pub use config::{Acks, Config, Isolation, Keyless, OffsetReset, Partitioner};
+pub use consumer::{Consumer, Event, Iter, PendingCommit, Rebalance, Record, Records, Revocation, Subscription};
+pub use error::{Error, Outcome, Result, SendError};
+pub use net::{Broker, Commit, Offset, PartitionInfo, TopicInfo};
+pub use ordlog_assignors::Assignor;
+pub use ordlog_protocol::ErrorCode;
+pub use ordlog_protocol::batch::Headers;
+pub use ordlog_protocol::compression::Codec;
+pub use producer::{Delivery, Options, Position, Producer};
+pub use topic::{Format, FormatError, Json, Raw, Topic, TopicPartition};
+
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,101 @@
+//! What a client knows of the cluster, and its shared connections for requests that are answered at once.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use ordlog_protocol::{ErrorCode, Request};
+use parking_lot::Mutex;
+
+use super::{Broker, Connection, Pool, TopicInfo};
+use crate::config::require;
+use crate::{Config, Error, Result};
+
+/// How long one broker may think before the next one is asked as well.
+pub(super) const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Cluster {
+    config: Config,
+    bootstrap: Vec<String>,
+    pub pool: Pool,
+    pub(super) known: Mutex<Known>,
+    connections: Mutex<HashMap<String, Arc<Connection>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Known {
+    pub brokers: BTreeMap<i32, Broker>,
+    pub controller: i32,
+    pub topics: HashMap<Arc<str>, Arc<TopicInfo>>,
+}
+
+impl Cluster {
+    pub fn new(config: Config) -> Result<Self> {
+        let listed = config.bootstrap_servers.split([',', ' ']).filter(|address| !address.is_empty());
+        let with_port = |address: &str| match address.trim_start_matches("PLAINTEXT://") {
+            address if address.contains(':') && !address.ends_with(']') => address.to_owned(),
+            host => format!("{host}:9092"),
+        };
+        let bootstrap: Vec<_> = listed.map(with_port).collect();
+        require(!bootstrap.is_empty(), "bootstrap.servers is empty: give a broker's host:port")?;
+        Ok(Self { config, bootstrap, pool: Pool::default(), known: Mutex::default(), connections: Mutex::default() })
+    }
+
+    pub fn brokers(&self) -> Vec<Broker> {
+        self.known.lock().brokers.values().cloned().collect()
+    }
+
+    fn address(&self, node: i32) -> Result<String> {
+        let address = self.known.lock().brokers.get(&node).map(|broker| broker.address.clone());
+        address.ok_or_else(|| Error::refused(format!("broker {node}"), ErrorCode::BrokerNotAvailable))
+    }
+
+    /// A connection for one user, whose requests would hold up those of others.
+    pub async fn dedicated(&self, node: i32, config: &Config) -> Result<Connection> {
+        Connection::open(&self.address(node)?, config, &self.pool).await
+    }
+
+    pub async fn shared(&self, node: i32) -> Result<Arc<Connection>> {
+        self.shared_at(&self.address(node)?).await
+    }
+
+    pub async fn controller(&self) -> Result<Arc<Connection>> {
+        self.describe(Some(&[]), false).await?;
+        let controller = self.known.lock().controller;
+        self.shared(controller).await
+    }
+
+    async fn shared_at(&self, address: &str) -> Result<Arc<Connection>> {
+        if let Some(connection) = self.connections.lock().get(address).filter(|connection| connection.is_open()) {
+            return Ok(connection.clone());
+        }
+        let connection = Arc::new(Connection::open(address, &self.config, &self.pool).await?);
+        let mut connections = self.connections.lock();
+        connections.retain(|_, connection| connection.is_open());
+        Ok(connections.entry(address.to_owned()).or_insert(connection).clone())
+    }
+
+    /// Asks any broker. The request must be harmless to repeat, since a slow broker is not waited for.
+    pub async fn ask_any<R: Request>(&self, request: &R) -> Result<R::Response> {
+        // In random order, so that a broker that has lost touch with the others is not believed for ever.
+        let mut addresses: Vec<_> = self.brokers().into_iter().map(|broker| broker.address).collect();
+        fastrand::shuffle(&mut addresses);
+        let seeds: Vec<_> = self.bootstrap.iter().filter(|seed| !addresses.contains(seed)).cloned().collect();
+        let mut untried = addresses.into_iter().chain(seeds);
+        let mut asking = FuturesUnordered::new();
+        let mut tried = Vec::new();
+        loop {
+            asking.extend(untried.next().map(|address| async move { self.shared_at(&address).await?.call(request).await }));
+            match tokio::time::timeout(PATIENCE, asking.next()).await {
+                Ok(None) => return Err(Error::Unreachable { tried }),
+                Ok(Some(Err(Error::Connection { address, cause } | Error::Protocol { address, cause }))) => {
+                    tried.push(format!("{address} ({cause})"));
+                }
+                Ok(Some(result)) => return result,
+                Err(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Writing records.
+
+mod batch;
+mod buffer;
+mod delivery;
+mod dispatch;
+mod pipeline;
+mod placement;
+mod request;
+mod sender;
+
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use buffer::{Buffer, Outgoing, Refusal};
+pub use delivery::{Delivery, Position};
+use parking_lot::Mutex;
+use sender::Sender;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::net::later;
+use crate::topic::Formats;
+use crate::{Client, Error, Format, Raw, Result, SendError, Topic};
+
+/// What a record may have besides its key and value.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// Overrides the partitioner.
+    pub partition: Option<i32>,
+    /// Milliseconds since 1970. By default, now.
+    pub timestamp: Option<i64>,
+    /// Names may repeat, and the order is kept.
+    pub headers: &'a [(&'a str, Option<&'a [u8]>)],
+}
+
+/// Writes records to a topic: once each, and in the order in which each key's were accepted.
+///
+/// When a record fails for good, its key is stopped: the key's later records fail with [`Error::KeyStopped`] until
+/// [`resume`](Self::resume), so that none takes effect without the one before it.
+///
+/// Clones share one buffer. Dropping the last one returns at once, and what is buffered is still sent while the
+/// runtime lives; only [`close`](Self::close) tells how that went.
+pub struct Producer<K = Raw, V = Raw> {
+    handle: Arc<Handle>,
+    topic: usize,
+    formats: Formats<K, V>,
+}
+
+struct Shared {
+    client: Client,
+    buffer: Mutex<Buffer>,
+    /// Wakes the background task.
+    wake: Notify,
+    /// Tells of results and of metadata.
+    progress: Notify,
+}
+
+struct Handle(Arc<Shared>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl<K: Format, V: Format> Producer<K, V> {
+    pub(crate) fn start(client: &Client, topic: &Topic<K, V>) -> Result<Self> {
+        client.config.check_producer()?;
+        let shared = Arc::new(Shared { client: client.clone(), buffer: Mutex::default(), wake: Notify::new(), progress: Notify::new() });
+        let producer = Self::attach(Arc::new(Handle(shared.clone())), topic);
+        tokio::spawn(Sender::new(shared).run());
+        Ok(producer)
+    }
+
+    fn attach(handle: Arc<Handle>, topic: &Topic<K, V>) -> Self {
+        let topic = handle.0.buffer.lock().register(&topic.name);
+        handle.0.wake.notify_one();
+        Self { handle, topic, formats: PhantomData }
+    }
+
+    /// A producer for another topic, which shares this one's buffer, connections and requests.
+    pub fn for_topic<L: Format, W: Format>(&self, topic: &Topic<L, W>) -> Producer<L, W> {
+        Producer::attach(self.handle.clone(), topic)
+    }
+
+    /// Writes one record and waits for its acknowledgement. If this is cancelled, the record may still be written.
+    pub async fn send<'a>(&'a self, key: K::Input<'a>, value: V::Input<'a>) -> Result<Position, SendError> {
+        self.enqueue(key, value).await?.await
+    }
+
+    /// Waits for room in the buffer now, and leaves the acknowledgement to the [`Delivery`]. If this is cancelled,
+    /// the record was not accepted.
+    #[inline]
+    pub fn enqueue<'a>(&'a self, key: K::Input<'a>, value: V::Input<'a>) -> impl Future<Output = Result<Delivery, SendError>> + Send + 'a {
+        self.enqueue_with(key, value, &Options { partition: None, timestamp: None, headers: &[] })
+    }
+
+    /// As [`enqueue`](Self::enqueue), with a partition, a timestamp or headers.
+    #[inline]
+    pub fn enqueue_with<'a>(
+        &'a self,
+        key: K::Input<'a>,
+        value: V::Input<'a>,
+        options: &'a Options<'a>,
+    ) -> impl Future<Output = Result<Delivery, SendError>> + Send + 'a {
+        let (shared, topic, key, value) = (&*self.handle.0, self.topic, K::encode(key), V::encode(value));
+        async move {
+            let unencodable = |key, cause: &crate::FormatError| shared.buffer.lock().reject(topic, key, Error::Encode(cause.to_string()));
+            let key = key.as_ref().map_err(|cause| unencodable(None, cause))?.as_ref().map(AsRef::as_ref);
+            let value = value.as_ref().map_err(|cause| unencodable(key, cause))?.as_ref().map(AsRef::as_ref);
+            let record = Outgoing { key, value, timestamp: options.timestamp.unwrap_or_else(now), options };
+            match shared.append(topic, &record) {
+                Ok(delivery) => Ok(delivery),
+                Err(refusal) => Box::pin(shared.append_later(topic, &record, refusal)).await,
+            }
+        }
+    }
+
+    /// Accepts this key's records again after one of them failed.
+    pub fn resume(&self, key: K::Input<'_>) {
+        if let Ok(Some(key)) = K::encode(key) {
+            self.handle.0.buffer.lock().topics[self.topic].resume(Some(key.as_ref()));
+        }
+    }
+
+    /// Accepts every key of this topic again.
+    pub fn resume_all(&self) {
+        self.handle.0.buffer.lock().topics[self.topic].resume(None);
+    }
+
+    /// Sends what is buffered and waits for its results. The error is that of the first accepted record that has
+    /// failed since the last flush.
+    pub async fn flush(&self) -> Result<(), SendError> {
+        let shared = &self.handle.0;
+        let end = shared.buffer.lock().flush();
+        shared.wake.notify_one();
+        loop {
+            let progress = shared.progress.notified();
+            if let Some(mut buffer) = Some(shared.buffer.lock()).filter(|buffer| buffer.is_settled_below(end)) {
+                return buffer.failure.take().map_or(Ok(()), Err);
+            }
+            progress.await;
+        }
+    }
+
+    /// Refuses further records, from clones too, and flushes. It takes at most about `delivery.timeout.ms`.
+    pub async fn close(self) -> Result<(), SendError> {
+        self.handle.0.close();
+        self.flush().await
+    }
+}
+
+impl<K, V> Clone for Producer<K, V> {
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone(), ..*self }
+    }
+}
+
+impl Shared {
+    fn append(&self, topic: usize, record: &Outgoing) -> Result<Delivery, Refusal> {
+        let mut buffer = self.buffer.lock();
+        let result = buffer.append(&self.client.config, &self.client.cluster.pool, topic, record);
+        if std::mem::take(&mut buffer.changed) {
+            drop(buffer);
+            self.wake.notify_one();
+        }
+        result
+    }
+
+    async fn append_later(&self, topic: usize, record: &Outgoing<'_>, first: Refusal) -> Result<Delivery, SendError> {
+        if let Refusal::Yield = first {
+            tokio::task::yield_now().await;
+        }
+        let max_block = self.client.config.max_block;
+        let deadline = later(Instant::now(), max_block);
+        // A refresh that is already under way may be stale too.
+        let fresh = self.buffer.lock().refreshes + 2;
+        let cause = loop {
+            let progress = pin!(self.progress.notified());
+            let obstacle = match self.append(topic, record) {
+                Ok(delivery) => return Ok(delivery),
+                Err(Refusal::Yield) => continue,
+                Err(Refusal::Stale(cause)) if self.buffer.lock().refreshes < fresh => *cause,
+                Err(Refusal::Fail(cause) | Refusal::Stale(cause)) => break *cause,
+                Err(Refusal::Wait(cause)) => *cause,
+            };
+            if obstacle != Error::BufferFull {
+                self.buffer.lock().wants_metadata = true;
+                self.wake.notify_one();
+            }
+            if timeout_at(deadline, progress).await.is_err() {
+                break obstacle.after(max_block);
+            }
+        };
+        Err(self.buffer.lock().reject(topic, record.key, cause))
+    }
+
+    fn close(&self) {
+        let mut buffer = self.buffer.lock();
+        buffer.closed = true;
+        buffer.flush();
+        self.wake.notify_one();
+        self.progress.notify_waiters();
+    }
+}
+
+#[inline]
+fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64 * 1000 + i64::from(since.subsec_millis()))
+}
