@@ -46,7 +46,10 @@ impl Admin {
             let missing: Vec<_> = wanted.iter().filter(|id| !found.lock().contains_key(*id)).map(|id| (id.clone(), offset)).collect();
             let mut outcome = Ok(());
             for (id, result) in self.0.cluster.find_offsets(&missing, self.0.config.isolation).await {
-                outcome = outcome.and(result.map(|offset| drop(found.lock().insert(id, offset))));
+                match result {
+                    Ok(offset) => found.lock().extend([(id, offset)]),
+                    Err(error) => outcome = Err(error),
+                }
             }
             outcome
         })

@@ -2,13 +2,15 @@ use std::sync::Arc;
 
 use ordlog_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use ordlog_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use ordlog_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
+use ordlog_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use ordlog_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest};
 use ordlog_protocol::{ErrorCode, Request, StrBytes};
 
 use super::Admin;
-use crate::error::check_explained;
+use crate::config::require;
+use crate::error::{check, check_explained};
 use crate::net::{millis, text, topic_name};
-use crate::{Error, Result, TopicInfo};
+use crate::{Error, Result, TopicInfo, TopicPartition};
 
 /// A topic to create. What is left out takes the broker's default.
 #[derive(Debug, Clone)]
@@ -83,6 +85,21 @@ impl Admin {
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         let request = DeleteTopicsRequest::default().with_topic_names(vec![topic_name(name)]).with_timeout_ms(self.patience());
         self.change(name, &request, |response| response.responses.into_iter().next().map(|it| (it.error_code, it.error_message))).await
+    }
+
+    /// Deletes a partition's records before `offset`.
+    pub async fn delete_records(&self, id: &TopicPartition, offset: i64) -> Result<()> {
+        require(offset >= 0, "an offset cannot be negative")?;
+        let partition = DeleteRecordsPartition::default().with_partition_index(id.partition).with_offset(offset);
+        let topic = DeleteRecordsTopic::default().with_name(topic_name(&id.topic)).with_partitions(vec![partition]);
+        let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(self.patience());
+        self.retrying(|| async {
+            let leader = self.look_up(&id.topic).await?.partition(id)?.leader;
+            let leader = self.0.cluster.shared(leader.ok_or_else(|| Error::refused(id, ErrorCode::LeaderNotAvailable))?).await?;
+            let answer = leader.call(&request).await?.topics.pop().and_then(|mut topic| topic.partitions.pop());
+            check(answer.ok_or_else(|| leader.incomplete())?.error_code, id)
+        })
+        .await
     }
 
     fn patience(&self) -> i32 {

@@ -79,7 +79,7 @@ pub struct Consumer<K = Raw, V = Raw> {
     /// In mutexes only to be `Sync`: they are reached through `&mut self`.
     inflater: Mutex<Inflater>,
     listener: Mutex<Option<Listener>>,
-    last_yield: Instant,
+    busy_since: Option<Instant>,
     _fetcher: AbortOnDropHandle<()>,
     /// The group's task, which winds up when the sender is dropped.
     group: Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>,
@@ -106,7 +106,7 @@ impl<K, V> Consumer<K, V> {
         Ok(Self {
             inflater: Mutex::default(),
             listener: Mutex::new(None),
-            last_yield: Instant::now(),
+            busy_since: None,
             _fetcher: AbortOnDropHandle::new(tokio::spawn(Fetcher::run(shared.clone()))),
             group: group.map(|_| (stop, tokio::spawn(take_part(shared.clone(), stopped)))),
             shared,
@@ -131,21 +131,21 @@ impl<K, V> Consumer<K, V> {
     pub async fn next_event(&mut self) -> Result<Event<K, V>> {
         let shared = &*self.shared;
         let _presence = Presence::enter(shared);
-        if self.last_yield.elapsed() > TIME_SLICE {
+        if self.busy_since.take_if(|since| since.elapsed() > TIME_SLICE).is_some() {
             tokio::task::yield_now().await;
-            self.last_yield = Instant::now();
         }
         let event = loop {
             if let Some(event) = hand_out(shared, self.inflater.get_mut()) {
-                break event?;
+                break event;
             }
+            self.busy_since = None;
             shared.ready.notified().await;
-            self.last_yield = Instant::now();
         };
-        if let (Event::Rebalance(rebalance), Some(listener)) = (&event, self.listener.get_mut()) {
+        self.busy_since.get_or_insert_with(Instant::now);
+        if let (Ok(Event::Rebalance(rebalance)), Some(listener)) = (&event, self.listener.get_mut()) {
             listener(rebalance);
         }
-        Ok(event)
+        event
     }
 
     /// Has `listener` called with each rebalance, from within `poll`, `next_event` and `close`.

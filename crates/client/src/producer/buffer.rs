@@ -159,7 +159,7 @@ impl Buffer {
     }
 
     #[inline]
-    pub fn append(&mut self, config: &Config, pool: &Pool, topic: usize, record: &Outgoing) -> Result<Delivery, Refusal> {
+    pub fn append(&mut self, config: &Config, pool: &Pool, topic: usize, record: &Outgoing, now: impl Fn() -> Instant) -> Result<Delivery, Refusal> {
         let (topic, size) = (&mut self.topics[topic], record.size());
         if self.closed || topic.stopped.holds(record.key) {
             return Err(Refusal::Fail(Box::new(if self.closed { Error::Closed } else { Error::KeyStopped })));
@@ -210,7 +210,7 @@ impl Buffer {
             queue.batches.push_back(Batch {
                 id: self.next_id,
                 layout: topic.layout,
-                created: Instant::now(),
+                created: now(),
                 cost: BOOKKEEPING,
                 count: 0,
                 receipt: Arc::default(),

@@ -8,6 +8,8 @@ mod pipeline;
 mod placement;
 mod request;
 mod sender;
+#[cfg(test)]
+mod simulation;
 
 use std::marker::PhantomData;
 use std::pin::pin;
@@ -162,7 +164,7 @@ impl<K, V> Clone for Producer<K, V> {
 impl Shared {
     fn append(&self, topic: usize, record: &Outgoing) -> Result<Delivery, Refusal> {
         let mut buffer = self.buffer.lock();
-        let result = buffer.append(&self.client.config, &self.client.cluster.pool, topic, record);
+        let result = buffer.append(&self.client.config, &self.client.cluster.pool, topic, record, Instant::now);
         if std::mem::take(&mut buffer.changed) {
             drop(buffer);
             self.wake.notify_one();

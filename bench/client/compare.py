@@ -1,0 +1,135 @@
+"""Measures the clients side by side on the broker in KAFKA_BROKERS. `bench/client/run` starts it."""
+
+import argparse
+import glob
+import json
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILT = ROOT / "target/client-bench"
+ORDLOG = str(ROOT / "target/release/ordlog")
+BROKER = os.environ["KAFKA_BROKERS"]
+CLIENTS = ["ordlog", "rust-rdkafka", "java", "franz-go", "kacrab", "krafka"]
+# A value's bytes, the codec, and the records that are measured after as many have warmed the client up.
+LOADS = {
+    "100B": (100, "none", 4_000_000),
+    "1KB": (1000, "none", 1_000_000),
+    "100B-lz4": (100, "lz4", 3_000_000),
+    "1KB-lz4": (1000, "lz4", 600_000),
+}
+ON_CLIENT_CORE = ["taskset", "-c", "1"]
+
+
+def output(*command: str) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=300).stdout.strip()
+
+
+def samples(size: int) -> str:
+    """10,000 lines of a key, a tab, and `size` bytes of events that compress as JSON does."""
+    dice = random.Random(1)
+
+    def event() -> str:
+        kind = dice.choice(["Deposited", "Withdrawn", "Transferred"])
+        return json.dumps({"type": kind, "id": f"{dice.getrandbits(48):x}", "amount": dice.randrange(100_000)})
+
+    return "".join(f"acc-{key}\t{''.join(event() for _ in range(size // 40))[:size]}\n" for key in range(10_000))
+
+
+@contextmanager
+def topic() -> Iterator[str]:
+    name = f"load-{random.getrandbits(32):x}"
+    output(ORDLOG, "topic", "create", name, "-p", "12", "-b", BROKER)
+    yield name
+    output(ORDLOG, "topic", "delete", name, "--yes", "-b", BROKER)
+
+
+def program(client: str) -> list[str]:
+    if client == "java":
+        java = max(glob.glob("/usr/lib/jvm/temurin-*/bin/java"), default="java")
+        classpath = f"{BUILT}:{output(str(ROOT / 'scripts/kafka'), 'classpath')}"
+        quiet = ["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "--enable-native-access=ALL-UNNAMED"]
+        return [java, "-Xms1G", "-Xmx1G", *quiet, "-cp", classpath, "Load"]
+    return [str(BUILT / ("franz-go" if client == "franz-go" else "release/examples/load"))]
+
+
+def compare_libraries(load: str, options: argparse.Namespace, work: Path) -> None:
+    size, codec, count = LOADS[load]
+    (work / "samples").write_text(samples(size))
+
+    def run(client: str, action: str, name: str) -> tuple[float, float]:
+        arguments = [client, action, BROKER, name, str(count), str(work / "samples"), codec, options.batch_bytes]
+        records, cpu, wall = map(float, output(*ON_CLIENT_CORE, *program(client), *arguments).split())
+        return records / cpu, records / wall
+
+    def produce(client: str) -> tuple[float, float]:
+        with topic() as name:
+            return run(client, "produce", name)
+
+    def report(action: str, rounds: list[list[tuple[float, float]]]) -> None:
+        medians = [[statistics.median(figure) for figure in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)]
+        for client, (per_cpu, per_second) in zip(options.clients, medians, strict=True):
+            rates = f"{per_cpu / 1e6:6.2f}M per CPU-second {per_second / 1e6:6.2f}M per second"
+            print(f"{load:9}{action:8}{client:13}{rates}  {options.clients[0]} {medians[0][0] / per_cpu:4.1f}x", flush=True)
+
+    # Every consumer reads the same records. Writing them also warms the broker up.
+    with topic() as name:
+        run("franz-go", "produce", name)
+        if "consume" in options.actions:
+            report("consume", [[run(client, "consume", name) for client in options.clients] for _ in range(options.rounds)])
+    if "produce" in options.actions:
+        report("produce", [[produce(client) for client in options.clients] for _ in range(options.rounds)])
+
+
+def compare_commands(options: argparse.Namespace, work: Path) -> None:
+    lines, chunk = work / "lines", samples(90)
+    with lines.open("w") as file:
+        file.writelines([chunk] * 1000)
+
+    def timed(*command: str) -> list[float]:
+        with (work / "out").open("w") as out:
+            subprocess.run([*ON_CLIENT_CORE, "time", "-f", "%e %U %S %M", "-o", str(work / "time"), *command], check=True, stdout=out)
+        wall, user, system, memory = map(float, (work / "time").read_text().split())
+        return [wall, user + system, memory / 1024]
+
+    equal = ["-X", "enable.idempotence=true", "-X", "partitioner=murmur2_random", "-X", "batch.size=262144"]
+    results: dict[str, list[list[float]]] = {}
+    for _ in range(options.rounds):
+        for tool, produce, consume in [
+            ("ordlog", [ORDLOG, "produce", "{}", str(lines)], [ORDLOG, "consume", "{}"]),
+            ("kcat", ["kcat", "-P", "-t", "{}", "-l", str(lines)], ["kcat", "-C", "-q", "-t", "{}"]),
+        ]:
+            with topic() as name:
+                for action, command in [("produce", [*produce, *equal]), ("consume", [*consume, "-e"])]:
+                    filled = [name if word == "{}" else word for word in command]
+                    results.setdefault(f"{action} {tool}", []).append(timed(*filled, "-b", BROKER, "-K", "\t"))
+            assert (work / "out").stat().st_size == lines.stat().st_size
+    for label, runs in sorted(results.items()):
+        wall, cpu, memory = map(statistics.median, zip(*runs, strict=True))
+        print(f"{label:15}{wall:6.2f} s {cpu:6.2f} CPU-seconds {memory:5.0f} MiB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/client/run")
+    parser.add_argument("--loads", nargs="+", choices=[*LOADS, "commands"], default=[*LOADS, "commands"])
+    parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
+    parser.add_argument("--actions", nargs="+", choices=["produce", "consume"], default=["produce", "consume"])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--batch-bytes", default="262144")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        for load in options.loads:
+            if load == "commands":
+                compare_commands(options, Path(work))
+            else:
+                compare_libraries(load, options, Path(work))
+
+
+if __name__ == "__main__":
+    main()

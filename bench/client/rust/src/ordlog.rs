@@ -1,0 +1,33 @@
+use std::collections::VecDeque;
+
+use ordlog_client::{Bytes, Client, Config, Topic};
+
+use crate::{Load, Outcome, PARTITIONS, WINDOW, tally};
+
+async fn connect(settings: &[(&str, &str)]) -> ordlog_client::Result<Client> {
+    Client::new(settings.iter().try_fold(Config::default(), |config, (name, value)| config.set(name, value))?).await
+}
+
+pub async fn produce(load: &Load) -> Outcome {
+    let producer = connect(&load.producer_settings()).await?.producer(&Topic::<Bytes, Bytes>::new(&*load.topic))?;
+    let mut pending = VecDeque::new();
+    load.produce(async || {
+        for (key, value) in load.records() {
+            pending.push_back(producer.enqueue(key, value).await?);
+            if pending.len() > WINDOW {
+                pending.pop_front().unwrap().await?;
+            }
+        }
+        for delivery in pending.drain(..) {
+            delivery.await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+pub async fn consume(load: &Load) -> Outcome {
+    let topic = Topic::<Bytes, Bytes>::new(&*load.topic);
+    let mut consumer = connect(&load.consumer_settings()).await?.assign::<Bytes, Bytes>((0..PARTITIONS).map(|index| topic.partition(index)))?;
+    load.consume(async || Ok(tally(consumer.poll().await?.iter().map(|record| record.raw_value().map_or(0, <[u8]>::len))))).await
+}

@@ -1,0 +1,12 @@
+//! The client's suite. It runs on an embedded ordlog, or on the cluster in `KAFKA_BROKERS`.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod admin;
+mod commits;
+mod consuming;
+mod faults;
+mod groups;
+mod producing;
+mod proxy;
+mod rig;
+mod settings;
