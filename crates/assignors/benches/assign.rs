@@ -8,7 +8,8 @@ use ordlog_assignors::{Assignor, Member};
 fn main() {
     for (topic_count, mixed) in [(1, false), (100, false), (100, true), (1000, false)] {
         let topics = vec![10_000 / topic_count; topic_count];
-        let wants = |member: usize| (0..topic_count).filter(|topic| !mixed || (member * 7 + topic * 13) % 31 < 10).collect();
+        let wants =
+            |member: usize| (0..topic_count).filter(|topic| !mixed || (member * 7 + topic * 13) % 31 < 10).collect();
         let fresh: Vec<_> = (0..1000).map(|member| Member { topics: wants(member), ..Member::default() }).collect();
         let mut doubled = fresh.clone();
         for (member, share) in doubled.iter_mut().zip(Assignor::Sticky.assign(&topics, &fresh[..500])) {
@@ -25,7 +26,10 @@ fn main() {
                 times[5]
             });
             let subscriptions = if mixed { "mixed" } else { "equal" };
-            println!("{topic_count:4} topics, {subscriptions}, {:18} new group {fresh:8.2?}, doubled group {doubled:8.2?}", assignor.name());
+            println!(
+                "{topic_count:4} topics, {subscriptions}, {:18} new group {fresh:8.2?}, doubled group {doubled:8.2?}",
+                assignor.name()
+            );
         }
     }
 }

@@ -53,7 +53,9 @@ impl Assignor {
             Self::Range => range(topics, &subscribers, members.len()),
             Self::RoundRobin => round_robin(topics, &subscribers, members.len()),
             Self::Sticky => sticky::assign(topics, &subscribers, members),
-            Self::CooperativeSticky => sticky::withhold_moves(topics, members, sticky::assign(topics, &subscribers, members)),
+            Self::CooperativeSticky => {
+                sticky::withhold_moves(topics, members, sticky::assign(topics, &subscribers, members))
+            }
         }
     }
 }

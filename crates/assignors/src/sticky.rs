@@ -22,7 +22,9 @@ fn claims(topics: &[usize], members: &[Member]) -> Vec<Vec<Claim>> {
             };
             *claim = match *claim {
                 Claim::One { member: owner, .. } if owner == member => continue,
-                Claim::One { generation: other, .. } | Claim::Disputed { generation: other } if other > generation => continue,
+                Claim::One { generation: other, .. } | Claim::Disputed { generation: other } if other > generation => {
+                    continue;
+                }
                 Claim::One { generation: other, .. } | Claim::Disputed { generation: other } if other == generation => {
                     Claim::Disputed { generation }
                 }
@@ -40,7 +42,9 @@ pub(crate) fn assign(topics: &[usize], subscribers: &[Vec<usize>], members: &[Me
     for (topic, claims) in claims(topics, members).into_iter().enumerate() {
         for (index, claim) in claims.into_iter().enumerate() {
             match claim {
-                Claim::One { member, .. } if subscribes(member, topic) => shares[member].push(Partition { topic, index }),
+                Claim::One { member, .. } if subscribes(member, topic) => {
+                    shares[member].push(Partition { topic, index })
+                }
                 _ => unowned[topic].push(index),
             }
         }
@@ -52,7 +56,9 @@ pub(crate) fn assign(topics: &[usize], subscribers: &[Vec<usize>], members: &[Me
     for takers in order.chunk_by(|&one, &other| subscribers[one] == subscribers[other]) {
         let loads = subscribers[takers[0]].iter().map(|&member| Reverse((shares[member].len(), member)));
         let mut lightest: BinaryHeap<_> = loads.collect();
-        for partition in takers.iter().flat_map(|&topic| unowned[topic].iter().map(move |&index| Partition { topic, index })) {
+        for partition in
+            takers.iter().flat_map(|&topic| unowned[topic].iter().map(move |&index| Partition { topic, index }))
+        {
             let Some(mut top) = lightest.peek_mut() else { break };
             let Reverse((load, member)) = &mut *top;
             shares[*member].push(partition);
@@ -87,7 +93,11 @@ fn even_out(shares: &mut [Vec<Partition>], subscribes: impl Fn(usize, usize) -> 
 }
 
 /// Leaves out the partitions that another member may still be working on.
-pub(crate) fn withhold_moves(topics: &[usize], members: &[Member], mut shares: Vec<Vec<Partition>>) -> Vec<Vec<Partition>> {
+pub(crate) fn withhold_moves(
+    topics: &[usize],
+    members: &[Member],
+    mut shares: Vec<Vec<Partition>>,
+) -> Vec<Vec<Partition>> {
     let claims = claims(topics, members);
     for (taker, share) in shares.iter_mut().enumerate() {
         share.retain(|partition| match claims[partition.topic][partition.index] {

@@ -43,8 +43,13 @@ fn the_later_claim_wins_and_a_tie_is_withheld() {
 }
 
 fn any_member() -> impl Strategy<Value = Member> {
-    let owned = prop::collection::vec((0..6_usize, 0..14_usize).prop_map(|(topic, index)| Partition { topic, index }), 0..20);
-    (prop::collection::vec(0..6_usize, 0..6), owned, 0..3).prop_map(|(topics, owned, generation)| Member { topics, owned, generation })
+    let owned =
+        prop::collection::vec((0..6_usize, 0..14_usize).prop_map(|(topic, index)| Partition { topic, index }), 0..20);
+    (prop::collection::vec(0..6_usize, 0..6), owned, 0..3).prop_map(|(topics, owned, generation)| Member {
+        topics,
+        owned,
+        generation,
+    })
 }
 
 proptest! {

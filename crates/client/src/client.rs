@@ -22,6 +22,7 @@ impl Client {
     pub async fn new(config: Config) -> Result<Self> {
         let cluster = Cluster::new(config.clone())?;
         cluster.describe(Some(&[]), false).await?;
+        cluster.check_advertised().await?;
         Ok(Self { cluster: Arc::new(cluster), config: Arc::new(config) })
     }
 
@@ -55,7 +56,10 @@ impl Client {
     }
 
     /// A consumer of just these partitions. With a `group.id` it keeps its offsets there, but does not join.
-    pub fn assign<K: Format, V: Format>(&self, partitions: impl IntoIterator<Item = TopicPartition>) -> Result<Consumer<K, V>> {
+    pub fn assign<K: Format, V: Format>(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Result<Consumer<K, V>> {
         let mut consumer = Consumer::start(self, None)?;
         consumer.assign(partitions).map(|()| consumer)
     }

@@ -14,6 +14,8 @@ pub enum Error {
     Config(String),
     #[error("no broker answered: tried {}", tried.join(", "))]
     Unreachable { tried: Vec<String> },
+    #[error("the cluster answered, but not at the addresses that it advertises: tried {}", tried.join(", "))]
+    Misadvertised { tried: Vec<String> },
     #[error("the connection to {address} failed: {cause}")]
     Connection { address: Arc<str>, cause: String },
     #[error("{address} does not speak Kafka's protocol as this client does: {cause}")]
@@ -54,7 +56,9 @@ pub enum Error {
     NotAssigned(TopicPartition),
     #[error("{partition}: too many records are unfinished, from offset {offset} on; call Consumer::finish for each")]
     Unfinished { partition: TopicPartition, offset: i64 },
-    #[error("the group gave this consumer's partitions to others before the commit, so their records will be read again")]
+    #[error(
+        "the group gave this consumer's partitions to others before the commit, so their records will be read again"
+    )]
     PartitionsLost,
     #[error("the client is closed")]
     Closed,

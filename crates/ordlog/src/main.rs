@@ -1,5 +1,6 @@
 //! The `ordlog` command. Each subcommand has a file of its own.
 
+mod client;
 mod serve;
 mod variables;
 
@@ -13,9 +14,15 @@ use tracing::level_filters::LevelFilter;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A durable Kafka-compatible broker.
+const EXAMPLES: &str = "\
+Examples:
+  ordlog serve                                   Start a broker on 127.0.0.1:9092
+  echo 'acc-1:100' | ordlog produce events -K :  Write a record
+  ordlog consume events -K : -e                  Read the topic to its end";
+
+/// A durable Kafka-compatible broker, and a command line for it and for Apache Kafka.
 #[derive(Parser)]
-#[command(version, after_help = "Example:\n  ordlog serve    Start a broker on 127.0.0.1:9092")]
+#[command(version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -28,6 +35,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    #[command(flatten)]
+    Client(Box<client::Command>),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(ordlog completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -38,7 +52,7 @@ fn main() -> ExitCode {
         tracing::warn!("{name} is not a variable that ordlog reads; --help lists them");
     }
     match run(cli.command, matches.subcommand().map_or(&matches, |(_, inner)| inner)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             // With standard error closed, the exit status is all that is left to report with.
             let _ = writeln!(std::io::stderr(), "error: {}", one_line(&*error));
@@ -47,9 +61,15 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command, matches: &ArgMatches) -> Result<(), Box<dyn Error>> {
+fn run(command: Command, matches: &ArgMatches) -> Result<ExitCode, Box<dyn Error>> {
     match command {
-        Command::Serve(serve) => Ok(serve.run(matches)?),
+        Command::Serve(serve) => Ok(serve.run(matches).map(|()| ExitCode::SUCCESS)?),
+        Command::Client(command) => Ok(command.run()?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ordlog", &mut script);
+            Ok(client::quietly(client::print(&script).map(|()| ExitCode::SUCCESS))?)
+        }
     }
 }
 

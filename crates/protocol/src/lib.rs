@@ -5,9 +5,8 @@
 pub mod batch;
 pub mod compression;
 pub mod frame;
-pub mod varint;
 pub mod keys;
-mod varint;
+pub mod varint;
 
 pub use kafka_protocol::error::ResponseError as ErrorCode;
 pub use kafka_protocol::messages;

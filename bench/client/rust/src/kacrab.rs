@@ -10,7 +10,11 @@ use crate::{Load, Outcome, PARTITIONS, WINDOW, tally};
 
 pub async fn produce(load: &Load) -> Outcome {
     let settings = load.producer_settings().map(|(name, value)| (name.to_owned(), value.to_owned()));
-    let producer = settings.into_iter().fold(Producer::builder(), |builder, (name, value)| builder.set(name, value)).build().await?;
+    let producer = settings
+        .into_iter()
+        .fold(Producer::builder(), |builder, (name, value)| builder.set(name, value))
+        .build()
+        .await?;
     let (topic, mut pending) = (Arc::<str>::from(&*load.topic), VecDeque::new());
     // Sending never waits, so the window also keeps it within buffer.memory.
     let window = WINDOW.min((16 << 20) / load.samples[0].1.len());
@@ -35,7 +39,8 @@ pub async fn produce(load: &Load) -> Outcome {
 }
 
 pub async fn consume(load: &Load) -> Outcome {
-    let mut consumer = Consumer::from_map(load.consumer_settings().map(|(name, value)| (name.to_owned(), value.to_owned()))).await?;
+    let mut consumer =
+        Consumer::from_map(load.consumer_settings().map(|(name, value)| (name.to_owned(), value.to_owned()))).await?;
     consumer.assign((0..PARTITIONS).map(|index| TopicPartition::new(&*load.topic, index)))?;
     load.consume(async || {
         let records = consumer.poll(Duration::from_secs(1)).await?;

@@ -52,9 +52,13 @@ pub async fn produce(load: &Load) -> Outcome {
 }
 
 pub async fn consume(load: &Load) -> Outcome {
-    let consumer: BaseConsumer = config(&load.consumer_settings()).set("group.id", "load").set("fetch.queue.backoff.ms", "10").create()?;
+    let consumer: BaseConsumer =
+        config(&load.consumer_settings()).set("group.id", "load").set("fetch.queue.backoff.ms", "10").create()?;
     let mut partitions = TopicPartitionList::new();
     (0..PARTITIONS).try_for_each(|index| partitions.add_partition_offset(&load.topic, index, Offset::Beginning))?;
     consumer.assign(&partitions)?;
-    load.consume(async || Ok(consumer.poll(Duration::from_secs(1)).transpose()?.map_or((0, 0), |record| (1, record.payload_len())))).await
+    load.consume(async || {
+        Ok(consumer.poll(Duration::from_secs(1)).transpose()?.map_or((0, 0), |record| (1, record.payload_len())))
+    })
+    .await
 }

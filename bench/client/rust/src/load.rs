@@ -65,7 +65,10 @@ impl Load {
     }
 
     /// `poll` gives the number of records that it read, and the bytes of their values.
-    async fn consume(&self, mut poll: impl AsyncFnMut() -> Result<(usize, usize), Box<dyn std::error::Error>>) -> Outcome {
+    async fn consume(
+        &self,
+        mut poll: impl AsyncFnMut() -> Result<(usize, usize), Box<dyn std::error::Error>>,
+    ) -> Outcome {
         let (mut records, mut bytes, mut start) = (0, 0, None);
         while records < 2 * self.count {
             let (more_records, more_bytes) = poll().await?;
@@ -99,7 +102,8 @@ fn tally(lengths: impl Iterator<Item = usize>) -> (usize, usize) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Outcome {
-    let arguments: [String; 8] = std::env::args().skip(1).collect::<Vec<_>>().try_into().map_err(|_| "expected 8 arguments")?;
+    let arguments: [String; 8] =
+        std::env::args().skip(1).collect::<Vec<_>>().try_into().map_err(|_| "expected 8 arguments")?;
     let [client, action, broker, topic, count, values, codec, batch_bytes] = arguments;
     let lines = std::fs::read_to_string(values)?.leak().lines().filter_map(|line| line.split_once('\t'));
     let samples = lines.map(|(key, value)| (key.into(), value.into())).collect();

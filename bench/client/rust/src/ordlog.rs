@@ -28,6 +28,11 @@ pub async fn produce(load: &Load) -> Outcome {
 
 pub async fn consume(load: &Load) -> Outcome {
     let topic = Topic::<Bytes, Bytes>::new(&*load.topic);
-    let mut consumer = connect(&load.consumer_settings()).await?.assign::<Bytes, Bytes>((0..PARTITIONS).map(|index| topic.partition(index)))?;
-    load.consume(async || Ok(tally(consumer.poll().await?.iter().map(|record| record.raw_value().map_or(0, <[u8]>::len))))).await
+    let mut consumer = connect(&load.consumer_settings())
+        .await?
+        .assign::<Bytes, Bytes>((0..PARTITIONS).map(|index| topic.partition(index)))?;
+    load.consume(async || {
+        Ok(tally(consumer.poll().await?.iter().map(|record| record.raw_value().map_or(0, <[u8]>::len))))
+    })
+    .await
 }

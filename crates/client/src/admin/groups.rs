@@ -1,7 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
-use ordlog_protocol::messages::{ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest};
+use ordlog_protocol::messages::{
+    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
+};
 
 use super::Admin;
 use crate::config::require;
@@ -59,9 +61,12 @@ impl Admin {
             let response = self.0.cluster.shared(node).await?.call(&ListGroupsRequest::default()).await?;
             check(response.error_code, format_args!("broker {node}")).map(|()| response.groups)
         };
-        let list = || async { try_join_all(self.brokers().await?.iter().map(|broker| ask(broker.id)).collect::<Vec<_>>()).await };
+        let list = || async {
+            try_join_all(self.brokers().await?.iter().map(|broker| ask(broker.id)).collect::<Vec<_>>()).await
+        };
         let listed = self.retrying(list).await?.into_iter().flatten();
-        let states: BTreeMap<_, _> = listed.map(|group| (group.group_id.to_string(), group.group_state.to_string())).collect();
+        let states: BTreeMap<_, _> =
+            listed.map(|group| (group.group_id.to_string(), group.group_state.to_string())).collect();
         Ok(states.into_iter().map(|(name, state)| GroupSummary { name, state }).collect())
     }
 
@@ -81,9 +86,16 @@ impl Admin {
                 client_id: member.client_id.to_string(),
                 host: member.client_host.to_string(),
                 // Groups of other kinds, such as Kafka Connect's, assign other things.
-                partitions: decode_assignment(member.member_assignment).ok().filter(|_| group.protocol_type.as_str() == "consumer").unwrap_or_default(),
+                partitions: decode_assignment(member.member_assignment)
+                    .ok()
+                    .filter(|_| group.protocol_type.as_str() == "consumer")
+                    .unwrap_or_default(),
             });
-            Ok(GroupInfo { state: group.group_state.to_string(), assignor: group.protocol_data.to_string(), members: members.collect() })
+            Ok(GroupInfo {
+                state: group.group_state.to_string(),
+                assignor: group.protocol_data.to_string(),
+                members: members.collect(),
+            })
         })
         .await
     }
@@ -94,7 +106,9 @@ impl Admin {
         self.retrying(|| async {
             let connection = coordinator.connection().await?;
             let request = DeleteGroupsRequest::default().with_groups_names(vec![coordinator.group.clone()]);
-            coordinator.check(connection.call(&request).await?.results.pop().ok_or_else(|| connection.incomplete())?.error_code)
+            coordinator.check(
+                connection.call(&request).await?.results.pop().ok_or_else(|| connection.incomplete())?.error_code,
+            )
         })
         .await
     }
@@ -124,7 +138,8 @@ impl Admin {
                 topic => partitions.extend(topic?.partition_ids()),
             }
         }
-        let (starts, ends) = tokio::try_join!(self.offsets(partitions.clone(), Offset::Start), self.offsets(partitions, Offset::End))?;
+        let (starts, ends) =
+            tokio::try_join!(self.offsets(partitions.clone(), Offset::Start), self.offsets(partitions, Offset::End))?;
         let lag = |((id, start), end): ((TopicPartition, i64), i64)| {
             let committed = commits.get(&id).map(|commit| commit.offset);
             (id, Lag { committed, start, end })
@@ -139,12 +154,19 @@ async fn describe_server_assigned(coordinator: &Coordinator) -> Result<GroupInfo
     let missing = || Error::refused(coordinator, ErrorCode::GroupIdNotFound);
     connection.version::<ConsumerGroupDescribeRequest>().map_err(|_| missing())?;
     let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![coordinator.group.clone()]);
-    let group = connection.call(&request).await?.groups.pop().filter(|group| group.error_code != ErrorCode::UnsupportedVersion.code());
+    let group = connection
+        .call(&request)
+        .await?
+        .groups
+        .pop()
+        .filter(|group| group.error_code != ErrorCode::UnsupportedVersion.code());
     let group = group.ok_or_else(missing)?;
     coordinator.check(group.error_code)?;
     let members = group.members.into_iter().map(|member| {
         let topics = member.assignment.topic_partitions.iter();
-        let partitions = topics.flat_map(|topic| topic.partitions.iter().map(|&index| TopicPartition::new(topic.topic_name.as_str(), index)));
+        let partitions = topics.flat_map(|topic| {
+            topic.partitions.iter().map(|&index| TopicPartition::new(topic.topic_name.as_str(), index))
+        });
         MemberInfo {
             id: member.member_id.to_string(),
             instance_id: member.instance_id.map(|id| id.to_string()),
@@ -153,5 +175,9 @@ async fn describe_server_assigned(coordinator: &Coordinator) -> Result<GroupInfo
             partitions: partitions.collect(),
         }
     });
-    Ok(GroupInfo { state: group.group_state.to_string(), assignor: group.assignor_name.to_string(), members: members.collect() })
+    Ok(GroupInfo {
+        state: group.group_state.to_string(),
+        assignor: group.assignor_name.to_string(),
+        members: members.collect(),
+    })
 }

@@ -40,10 +40,15 @@ impl Admin {
 
     /// Where `offset` lies in each of these partitions. Under `read_committed` they end at their first open
     /// transaction.
-    pub async fn offsets(&self, partitions: impl IntoIterator<Item = TopicPartition>, offset: Offset) -> Result<BTreeMap<TopicPartition, i64>> {
+    pub async fn offsets(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+        offset: Offset,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
         let (wanted, found): (Vec<_>, _) = (partitions.into_iter().collect(), Mutex::new(BTreeMap::new()));
         self.retrying(|| async {
-            let missing: Vec<_> = wanted.iter().filter(|id| !found.lock().contains_key(*id)).map(|id| (id.clone(), offset)).collect();
+            let missing: Vec<_> =
+                wanted.iter().filter(|id| !found.lock().contains_key(*id)).map(|id| (id.clone(), offset)).collect();
             let mut outcome = Ok(());
             for (id, result) in self.0.cluster.find_offsets(&missing, self.0.config.isolation).await {
                 match result {

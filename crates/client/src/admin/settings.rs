@@ -54,7 +54,10 @@ impl Admin {
     /// Every setting, by name.
     pub async fn settings(&self, resource: Resource<'_>) -> Result<Vec<Setting>> {
         let (kind, name) = resource.identify();
-        let wanted = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(name).with_configuration_keys(None);
+        let wanted = DescribeConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name(name)
+            .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![wanted]);
         let describe = || async {
             let connection = self.keeper(resource).await?;
@@ -76,10 +79,14 @@ impl Admin {
         let (kind, name) = resource.identify();
         let change = |&(name, value): &(&str, Option<&str>)| {
             let operation = if value.is_some() { SET } else { DELETE };
-            AlterableConfig::default().with_name(text(name)).with_config_operation(operation).with_value(value.map(text))
+            AlterableConfig::default()
+                .with_name(text(name))
+                .with_config_operation(operation)
+                .with_value(value.map(text))
         };
         let altered = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(name);
-        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![altered.with_configs(changes.iter().map(change).collect())]);
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(vec![altered.with_configs(changes.iter().map(change).collect())]);
         self.retrying(|| async {
             let connection = self.keeper(resource).await?;
             let result = connection.call(&request).await?.responses.pop().ok_or_else(|| connection.incomplete())?;

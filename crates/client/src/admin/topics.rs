@@ -3,7 +3,9 @@ use std::sync::Arc;
 use ordlog_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use ordlog_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use ordlog_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use ordlog_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest};
+use ordlog_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+};
 use ordlog_protocol::{ErrorCode, Request, StrBytes};
 
 use super::Admin;
@@ -64,27 +66,42 @@ impl Admin {
 
     async fn look_up(&self, name: &str) -> Result<Arc<TopicInfo>> {
         let described = self.0.cluster.describe(Some(&[name.into()]), false).await?.pop();
-        described.map_or_else(|| Err(Error::refused(format!("topic {name}"), ErrorCode::UnknownTopicOrPartition)), |(_, topic)| topic)
+        described.map_or_else(
+            || Err(Error::refused(format!("topic {name}"), ErrorCode::UnknownTopicOrPartition)),
+            |(_, topic)| topic,
+        )
     }
 
     /// Returns once every broker that answers knows the topic.
     pub async fn create_topic(&self, topic: &NewTopic) -> Result<Arc<TopicInfo>> {
-        let request = CreateTopicsRequest::default().with_topics(vec![topic.0.clone()]).with_timeout_ms(self.patience());
-        self.change(&topic.0.name, &request, |response| response.topics.into_iter().next().map(|it| (it.error_code, it.error_message))).await?;
+        let request =
+            CreateTopicsRequest::default().with_topics(vec![topic.0.clone()]).with_timeout_ms(self.patience());
+        self.change(&topic.0.name, &request, |response| {
+            response.topics.into_iter().next().map(|it| (it.error_code, it.error_message))
+        })
+        .await?;
         self.spread(&topic.0.name, topic.0.num_partitions).await
     }
 
     /// Raises a topic's partition count to `total`. This moves keys to other partitions.
     pub async fn add_partitions(&self, name: &str, total: i32) -> Result<Arc<TopicInfo>> {
-        let topic = CreatePartitionsTopic::default().with_name(topic_name(name)).with_count(total).with_assignments(None);
+        let topic =
+            CreatePartitionsTopic::default().with_name(topic_name(name)).with_count(total).with_assignments(None);
         let request = CreatePartitionsRequest::default().with_topics(vec![topic]).with_timeout_ms(self.patience());
-        self.change(name, &request, |response| response.results.into_iter().next().map(|it| (it.error_code, it.error_message))).await?;
+        self.change(name, &request, |response| {
+            response.results.into_iter().next().map(|it| (it.error_code, it.error_message))
+        })
+        .await?;
         self.spread(name, total).await
     }
 
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        let request = DeleteTopicsRequest::default().with_topic_names(vec![topic_name(name)]).with_timeout_ms(self.patience());
-        self.change(name, &request, |response| response.responses.into_iter().next().map(|it| (it.error_code, it.error_message))).await
+        let request =
+            DeleteTopicsRequest::default().with_topic_names(vec![topic_name(name)]).with_timeout_ms(self.patience());
+        self.change(name, &request, |response| {
+            response.responses.into_iter().next().map(|it| (it.error_code, it.error_message))
+        })
+        .await
     }
 
     /// Deletes a partition's records before `offset`.
@@ -95,7 +112,8 @@ impl Admin {
         let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(self.patience());
         self.retrying(|| async {
             let leader = self.look_up(&id.topic).await?.partition(id)?.leader;
-            let leader = self.0.cluster.shared(leader.ok_or_else(|| Error::refused(id, ErrorCode::LeaderNotAvailable))?).await?;
+            let leader =
+                self.0.cluster.shared(leader.ok_or_else(|| Error::refused(id, ErrorCode::LeaderNotAvailable))?).await?;
             let answer = leader.call(&request).await?.topics.pop().and_then(|mut topic| topic.partitions.pop());
             check(answer.ok_or_else(|| leader.incomplete())?.error_code, id)
         })
@@ -121,7 +139,11 @@ impl Admin {
                 check_explained(code, message, format_args!("topic {topic}"))
             });
             match result {
-                Err(error) if matches!(error.code(), Some(ErrorCode::NotController | ErrorCode::ThrottlingQuotaExceeded)) => Err(error),
+                Err(error)
+                    if matches!(error.code(), Some(ErrorCode::NotController | ErrorCode::ThrottlingQuotaExceeded)) =>
+                {
+                    Err(error)
+                }
                 result => Ok(result),
             }
         })

@@ -88,8 +88,10 @@ settings! {
     linger: Duration = Duration::from_millis(5), "linger.ms" | "queue.buffering.max.ms";
     /// the bytes of unacknowledged records at which sending waits.
     buffer_memory: usize = 32 << 20, "buffer.memory";
-    /// how long sending waits for buffer space or for the topic to exist.
+    /// how long sending waits for buffer space or for metadata.
     max_block: Duration = seconds(60), "max.block.ms";
+    /// how much of that time it waits for a topic that the brokers say does not exist.
+    topic_wait: Duration = seconds(30), "topic.metadata.propagation.max.ms";
     /// how long a record is retried.
     delivery_timeout: Duration = seconds(120), "delivery.timeout.ms" | "message.timeout.ms";
     /// how often a record is retried within that time.
@@ -210,7 +212,10 @@ impl Config {
     pub(crate) fn check_consumer(&self) -> Result<()> {
         require(self.max_poll_records > 0, "max.poll.records must be at least 1")?;
         require(!self.assignors.is_empty(), "partition.assignment.strategy must name an assignor")?;
-        require(self.heartbeat_interval < self.session_timeout, "heartbeat.interval.ms must be less than session.timeout.ms")
+        require(
+            self.heartbeat_interval < self.session_timeout,
+            "heartbeat.interval.ms must be less than session.timeout.ms",
+        )
     }
 }
 

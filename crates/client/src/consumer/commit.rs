@@ -27,7 +27,12 @@ pub(super) struct Committer {
 
 impl Committer {
     pub fn new(client: &Client, group: &str, identity: Option<Identity>) -> Self {
-        Self { coordinator: Coordinator::new(client, group), identity: Mutex::new(identity), turn: Default::default(), queued: Mutex::new(None) }
+        Self {
+            coordinator: Coordinator::new(client, group),
+            identity: Mutex::new(identity),
+            turn: Default::default(),
+            queued: Mutex::new(None),
+        }
     }
 
     /// Waits for the commits that have been asked for so far.
@@ -62,7 +67,9 @@ pub(super) enum Scope<'a> {
 
 impl Shared {
     pub fn committer(&self) -> Result<&Committer> {
-        self.committer.as_ref().ok_or_else(|| Error::Config("this consumer has no group to commit to: set group.id".into()))
+        self.committer
+            .as_ref()
+            .ok_or_else(|| Error::Config("this consumer has no group to commit to: set group.id".into()))
     }
 
     pub async fn commit(&self, scope: Scope<'_>) -> Result<()> {
@@ -80,7 +87,8 @@ impl Shared {
             let result = shared.commit_in_turn(committer, Scope::Finished, losses).await;
             result.inspect_err(|error| tracing::warn!("a commit failed: {error}"))
         };
-        let start = || PendingCommit(tokio::spawn(commit).map(|joined| joined.unwrap_or(Err(Error::Closed))).boxed().shared());
+        let start =
+            || PendingCommit(tokio::spawn(commit).map(|joined| joined.unwrap_or(Err(Error::Closed))).boxed().shared());
         Ok(self.committer()?.queued.lock().get_or_insert_with(start).clone())
     }
 
@@ -109,13 +117,22 @@ impl Shared {
             if commits.is_empty() {
                 return Ok(());
             }
-            let later = || Error::refused(format_args!("{} is rebalancing", committer.coordinator), ErrorCode::CoordinatorLoadInProgress);
+            let later = || {
+                Error::refused(
+                    format_args!("{} is rebalancing", committer.coordinator),
+                    ErrorCode::CoordinatorLoadInProgress,
+                )
+            };
             let identity = identity.ok_or_else(later)?;
             // Until the answer is in, the coordinator may hold either the old offset or the new one.
             tenures.iter().for_each(|tenure| tenure.progress.lock().committed = None);
             committer.coordinator.commit(&identity, &commits).await.map_err(|error| match error.code() {
                 // The member soon has either a new generation, or no partitions.
-                Some(ErrorCode::RebalanceInProgress | ErrorCode::IllegalGeneration | ErrorCode::UnknownMemberId) if identity.generation >= 0 => later(),
+                Some(ErrorCode::RebalanceInProgress | ErrorCode::IllegalGeneration | ErrorCode::UnknownMemberId)
+                    if identity.generation >= 0 =>
+                {
+                    later()
+                }
                 Some(ErrorCode::UnknownTopicOrPartition) => {
                     self.update(|state| state.wants_metadata = true);
                     error
@@ -141,7 +158,8 @@ impl Shared {
         if let Scope::Given(commits) = scope {
             return Ok(commits.clone());
         }
-        let existing = state.partitions.iter().filter(|(id, _)| !automatic || self.client.cluster.cached(&id.topic).is_some());
+        let existing =
+            state.partitions.iter().filter(|(id, _)| !automatic || self.client.cluster.cached(&id.topic).is_some());
         let advanced = existing.filter_map(|(id, partition)| {
             let progress = partition.tenure.progress.lock();
             let point = progress.safe_point().filter(|point| progress.committed != Some(point.offset))?;

@@ -8,7 +8,8 @@ use ordlog_assignors::{Assignor, Member, Partition};
 use ordlog_protocol::messages::join_group_response::JoinGroupResponseMember;
 use ordlog_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use ordlog_protocol::messages::{
-    ConsumerProtocolAssignment, ConsumerProtocolSubscription, consumer_protocol_assignment, consumer_protocol_subscription,
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, consumer_protocol_assignment,
+    consumer_protocol_subscription,
 };
 use ordlog_protocol::{Decodable, Encodable, StrBytes, frame};
 
@@ -47,7 +48,9 @@ pub(super) fn subscription(
     if matches!(assignor, Assignor::Sticky | Assignor::CooperativeSticky) {
         user_data.put_i32(generation);
     }
-    let topic = |name, partitions| consumer_protocol_subscription::TopicPartition::default().with_topic(name).with_partitions(partitions);
+    let topic = |name, partitions| {
+        consumer_protocol_subscription::TopicPartition::default().with_topic(name).with_partitions(partitions)
+    };
     let message = ConsumerProtocolSubscription::default()
         .with_topics(topics.iter().map(|name| text(name)).collect())
         .with_user_data(Some(user_data.into()))
@@ -57,7 +60,9 @@ pub(super) fn subscription(
 }
 
 fn encode_assignment<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> Result<Bytes> {
-    let topic = |name, partitions| consumer_protocol_assignment::TopicPartition::default().with_topic(name).with_partitions(partitions);
+    let topic = |name, partitions| {
+        consumer_protocol_assignment::TopicPartition::default().with_topic(name).with_partitions(partitions)
+    };
     let topics = by_topic(partitions.into_iter().map(|id| (id, id.partition)), topic);
     encode(&ConsumerProtocolAssignment::default().with_assigned_partitions(topics).with_user_data(None), 0)
 }
@@ -85,12 +90,16 @@ pub(super) struct Applicant {
 
 /// The members in the order that assignors deal to them: static ones first, so that a restart changes nothing.
 pub(super) fn applicants(assignor: Assignor, mut members: Vec<JoinGroupResponseMember>) -> Result<Vec<Applicant>> {
-    members.sort_by_cached_key(|member| (member.group_instance_id.is_none(), member.group_instance_id.clone(), member.member_id.clone()));
+    members.sort_by_cached_key(|member| {
+        (member.group_instance_id.is_none(), member.group_instance_id.clone(), member.member_id.clone())
+    });
     let applicant = |member: JoinGroupResponseMember| {
         let message: ConsumerProtocolSubscription = decode(member.metadata)?;
-        let mut owned: Vec<_> = message.owned_partitions.iter().flat_map(|topic| ids(&topic.topic, &topic.partitions)).collect();
+        let mut owned: Vec<_> =
+            message.owned_partitions.iter().flat_map(|topic| ids(&topic.topic, &topic.partitions)).collect();
         // Both Java and librdkafka end a sticky assignor's data with the generation.
-        let (share, reported) = message.user_data.as_deref().and_then(<[u8]>::split_last_chunk).unwrap_or((&[], &[0xff; 4]));
+        let (share, reported) =
+            message.user_data.as_deref().and_then(<[u8]>::split_last_chunk).unwrap_or((&[], &[0xff; 4]));
         if assignor == Assignor::Sticky && owned.is_empty() {
             let as_assignment = [&[0, 0], share, &[0xff; 4]].concat();
             owned.extend(decode_assignment(as_assignment.into()).unwrap_or_default());
@@ -102,10 +111,16 @@ pub(super) fn applicants(assignor: Assignor, mut members: Vec<JoinGroupResponseM
     members.into_iter().map(applicant).collect()
 }
 
-pub(super) fn assign(assignor: Assignor, counts: &BTreeMap<Arc<str>, usize>, applicants: Vec<Applicant>) -> Result<Vec<SyncGroupRequestAssignment>> {
+pub(super) fn assign(
+    assignor: Assignor,
+    counts: &BTreeMap<Arc<str>, usize>,
+    applicants: Vec<Applicant>,
+) -> Result<Vec<SyncGroupRequestAssignment>> {
     let names: Vec<_> = counts.keys().collect();
     let positions: foldhash::HashMap<&str, usize> = names.iter().map(|name| &***name).zip(0..).collect();
-    let partition = |id: &TopicPartition| Some(Partition { topic: *positions.get(&*id.topic)?, index: id.partition.try_into().ok()? });
+    let partition = |id: &TopicPartition| {
+        Some(Partition { topic: *positions.get(&*id.topic)?, index: id.partition.try_into().ok()? })
+    };
     let member = |applicant: &Applicant| Member {
         topics: applicant.topics.iter().filter_map(|name| positions.get(name.as_str()).copied()).collect(),
         owned: applicant.owned.iter().filter_map(partition).collect(),
@@ -114,8 +129,13 @@ pub(super) fn assign(assignor: Assignor, counts: &BTreeMap<Arc<str>, usize>, app
     let members: Vec<_> = applicants.iter().map(member).collect();
     let shares = assignor.assign(&counts.values().copied().collect::<Vec<_>>(), &members);
     let assignment = |(applicant, share): (Applicant, Vec<Partition>)| {
-        let share: Vec<_> = share.iter().map(|partition| TopicPartition::new(names[partition.topic].clone(), partition.index as i32)).collect();
-        Ok(SyncGroupRequestAssignment::default().with_member_id(applicant.id).with_assignment(encode_assignment(&share)?))
+        let share: Vec<_> = share
+            .iter()
+            .map(|partition| TopicPartition::new(names[partition.topic].clone(), partition.index as i32))
+            .collect();
+        Ok(SyncGroupRequestAssignment::default()
+            .with_member_id(applicant.id)
+            .with_assignment(encode_assignment(&share)?))
     };
     applicants.into_iter().zip(shares).map(assignment).collect()
 }

@@ -36,13 +36,21 @@ pub(super) struct Fetch {
 }
 
 impl Fetch {
-    pub async fn send(&mut self, client: &Client, connection: Option<Connection>) -> Result<(Connection, FetchResponse)> {
+    pub async fn send(
+        &mut self,
+        client: &Client,
+        connection: Option<Connection>,
+    ) -> Result<(Connection, FetchResponse)> {
         let connection = match connection.filter(Connection::is_open) {
             Some(connection) => connection,
             None => client.cluster.dedicated(self.node, &client.config).await?,
         };
         // A partition's first answer tells whether it is at its end, which the application may be waiting to hear.
-        let wait = if self.wanted.iter().all(|wanted| wanted.answered) { client.config.fetch_max_wait } else { Duration::ZERO };
+        let wait = if self.wanted.iter().all(|wanted| wanted.answered) {
+            client.config.fetch_max_wait
+        } else {
+            Duration::ZERO
+        };
         let request = self.request(&client.config, connection.version::<FetchRequest>()?, wait);
         let response = connection.call_parked(&request, wait).await?;
         check(response.error_code, format_args!("broker {}", self.node))?;
@@ -63,7 +71,11 @@ impl Fetch {
         });
         let mut topics = by_topic(partitions, |name, partitions| {
             let topic = FetchTopic::default();
-            let topic = if version >= FIRST_WITH_TOPIC_IDS { topic.with_topic_id(partitions[0].0) } else { topic.with_topic(name) };
+            let topic = if version >= FIRST_WITH_TOPIC_IDS {
+                topic.with_topic_id(partitions[0].0)
+            } else {
+                topic.with_topic(name)
+            };
             topic.with_partitions(partitions.into_iter().map(|(_, partition)| partition).collect())
         });
         let first = fastrand::usize(..topics.len().max(1));
@@ -78,28 +90,40 @@ impl Fetch {
 
     pub fn apply(self, config: &Config, state: &mut State, response: Result<FetchResponse>) {
         let (topics, unanswered) = match response {
-            Ok(response) => (response.responses, Error::refused(format!("broker {}", self.node), ErrorCode::NetworkException)),
+            Ok(response) => {
+                (response.responses, Error::refused(format!("broker {}", self.node), ErrorCode::NetworkException))
+            }
             Err(error) => (Vec::new(), error),
         };
         // A topic comes back under its id or under its name.
-        let names: foldhash::HashMap<_, _> = self.wanted.iter().map(|wanted| (wanted.topic_id, &*wanted.tenure.id.topic)).collect();
+        let names: foldhash::HashMap<_, _> =
+            self.wanted.iter().map(|wanted| (wanted.topic_id, &*wanted.tenure.id.topic)).collect();
         let mut answers = foldhash::HashMap::default();
         for topic in &topics {
-            let name = if topic.topic.is_empty() { names.get(&topic.topic_id).copied() } else { Some(topic.topic.as_str()) };
+            let name =
+                if topic.topic.is_empty() { names.get(&topic.topic_id).copied() } else { Some(topic.topic.as_str()) };
             answers.extend(topic.partitions.iter().map(|answer| ((name, answer.partition_index), answer)));
         }
         for wanted in &self.wanted {
             if state.unmoved(&wanted.tenure, Next::Fetch(wanted.cursor)).is_none_or(|partition| partition.paused) {
                 continue;
             }
-            let answer = answers.get(&(Some(&wanted.tenure.id.topic), wanted.tenure.id.partition)).ok_or_else(|| unanswered.clone());
+            let answer = answers
+                .get(&(Some(&wanted.tenure.id.topic), wanted.tenure.id.partition))
+                .ok_or_else(|| unanswered.clone());
             if let Err(error) = answer.and_then(|answer| self.apply_one(config, state, wanted, answer)) {
                 fail(config, state, &wanted.tenure, error);
             }
         }
     }
 
-    fn apply_one(&self, config: &Config, state: &mut State, Wanted { tenure, cursor, .. }: &Wanted, answer: &PartitionData) -> Result<()> {
+    fn apply_one(
+        &self,
+        config: &Config,
+        state: &mut State,
+        Wanted { tenure, cursor, .. }: &Wanted,
+        answer: &PartitionData,
+    ) -> Result<()> {
         let (id, offset) = (&tenure.id, cursor.offset);
         let partition = state.partition(id)?;
         let out_of_range = answer.error_code == ErrorCode::OffsetOutOfRange.code();
@@ -118,17 +142,25 @@ impl Fetch {
 
         let committed_only = config.isolation == Isolation::ReadCommitted;
         let aborted = answer.aborted_transactions.iter().flatten().filter(|_| committed_only);
-        let fetched = Fetched::new(answer.records.clone().unwrap_or_default(), aborted.map(|it| (it.first_offset, it.producer_id.0)).collect())
-            .map_err(|cause| Error::Corrupt { partition: id.clone(), offset, cause: cause.to_string() })?
-            .filter(|(_, after)| after.offset > offset);
+        let fetched = Fetched::new(
+            answer.records.clone().unwrap_or_default(),
+            aborted.map(|it| (it.first_offset, it.producer_id.0)).collect(),
+        )
+        .map_err(|cause| Error::Corrupt { partition: id.clone(), offset, cause: cause.to_string() })?
+        .filter(|(_, after)| after.offset > offset);
         let is_news = !std::mem::replace(&mut partition.answered, true) || fetched.is_some();
         let mut reached = offset;
         partition.failures = 0;
         if let Some((fetched, after)) = fetched {
-            (partition.next, partition.served, partition.at_start, reached) = (Next::Fetch(after), self.number, false, after.offset);
+            (partition.next, partition.served, partition.at_start, reached) =
+                (Next::Fetch(after), self.number, false, after.offset);
             state.push(tenure, Content::Records(fetched));
         }
-        let end = if committed_only && answer.last_stable_offset >= 0 { answer.last_stable_offset } else { answer.high_watermark };
+        let end = if committed_only && answer.last_stable_offset >= 0 {
+            answer.last_stable_offset
+        } else {
+            answer.high_watermark
+        };
         if is_news && reached >= end {
             state.push(tenure, Content::AtEnd);
         }

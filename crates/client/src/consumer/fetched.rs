@@ -56,7 +56,8 @@ impl Fetched {
             end = Some(after(&batch.header));
         }
         aborted.sort_unstable_by(|one, other| other.cmp(one));
-        Ok(end.map(|end| (Self { batches: bytes.slice(..length), open: None, aborted, hidden: Default::default() }, end)))
+        Ok(end
+            .map(|end| (Self { batches: bytes.slice(..length), open: None, aborted, hidden: Default::default() }, end)))
     }
 
     pub fn size(&self) -> usize {
@@ -68,7 +69,12 @@ impl Fetched {
     }
 
     /// Hands out records from the tenure's position on, and moves it.
-    pub fn drain(&mut self, tenure: &Arc<Tenure>, progress: &mut Progress, out: &mut Collector) -> Result<(), BatchError> {
+    pub fn drain(
+        &mut self,
+        tenure: &Arc<Tenure>,
+        progress: &mut Progress,
+        out: &mut Collector,
+    ) -> Result<(), BatchError> {
         while !self.is_drained() && !out.is_full() {
             let mut open = match self.open.take() {
                 Some(open) => open,
@@ -137,7 +143,14 @@ impl Open {
             if (next..i64::MAX).contains(&offset) {
                 next = offset + 1;
                 let (key, value) = (Span::within(payload, record.key), Span::within(payload, record.value));
-                entries.push(Entry { offset, timestamp: header.timestamp(record.timestamp_delta), key, value, start, chunk });
+                entries.push(Entry {
+                    offset,
+                    timestamp: header.timestamp(record.timestamp_delta),
+                    key,
+                    value,
+                    start,
+                    chunk,
+                });
             }
         }
         let walked = payload.len() - walker.rest().len();
@@ -150,7 +163,9 @@ impl Open {
             } else if next - head.offset == (entries.len() - first) as i64 {
                 progress.hand_out(head.offset..next, header.leader_epoch);
             } else {
-                entries[first..].iter().for_each(|entry| progress.hand_out(entry.offset..entry.offset + 1, header.leader_epoch));
+                entries[first..]
+                    .iter()
+                    .for_each(|entry| progress.hand_out(entry.offset..entry.offset + 1, header.leader_epoch));
             }
         }
         result

@@ -107,18 +107,33 @@ impl Fetcher {
             if partition.paused || !has_room {
                 continue;
             }
-            topic = topic.filter(|topic: &Arc<crate::TopicInfo>| topic.name == id.topic).or_else(|| cluster.cached(&id.topic));
-            let route = topic.as_ref().ok_or_else(|| Error::refused(id, ErrorCode::UnknownTopicOrPartition)).and_then(|topic| {
-                let info = topic.partition(id)?;
-                Ok((topic.id, info.leader.ok_or_else(|| Error::refused(id, ErrorCode::LeaderNotAvailable))?, info.leader_epoch))
-            });
+            topic = topic
+                .filter(|topic: &Arc<crate::TopicInfo>| topic.name == id.topic)
+                .or_else(|| cluster.cached(&id.topic));
+            let route = topic.as_ref().ok_or_else(|| Error::refused(id, ErrorCode::UnknownTopicOrPartition)).and_then(
+                |topic| {
+                    let info = topic.partition(id)?;
+                    Ok((
+                        topic.id,
+                        info.leader.ok_or_else(|| Error::refused(id, ErrorCode::LeaderNotAvailable))?,
+                        info.leader_epoch,
+                    ))
+                },
+            );
             match route {
                 Ok((current_id, node, leader_epoch)) => {
                     if partition.topic_id.is_nil() {
                         partition.topic_id = current_id;
                     }
                     let (topic_id, served, answered) = (partition.topic_id, partition.served, partition.answered);
-                    by_leader.entry(node).or_default().push(Wanted { tenure, cursor, topic_id, leader_epoch, served, answered });
+                    by_leader.entry(node).or_default().push(Wanted {
+                        tenure,
+                        cursor,
+                        topic_id,
+                        leader_epoch,
+                        served,
+                        answered,
+                    });
                 }
                 Err(error) => failures.push((tenure, error)),
             }
@@ -130,7 +145,8 @@ impl Fetcher {
         if std::mem::take(&mut state.wants_metadata) {
             self.metadata.hurry();
         }
-        let retry_at = state.partitions.values().filter_map(|partition| partition.retry_at).filter(|&time| time > now).min();
+        let retry_at =
+            state.partitions.values().filter_map(|partition| partition.retry_at).filter(|&time| time > now).min();
         drop(state);
 
         if !errands.is_empty() && self.locating.is_empty() {
@@ -163,13 +179,16 @@ impl Fetcher {
 
     fn learn(&mut self, state: &mut State, described: &Described) {
         let cluster = &self.shared.client.cluster;
-        let named = state.subscription.as_ref().and_then(|subscription| subscription.names()).cloned().unwrap_or_default();
+        let named =
+            state.subscription.as_ref().and_then(|subscription| subscription.names()).cloned().unwrap_or_default();
         for (name, result) in described {
             match result {
                 Ok(topic) => drop(self.first_counts.entry(name.clone()).or_insert(topic.partitions.len())),
                 Err(error) if error.is_retriable() => {
                     // All of a topic that appears later is new.
-                    if error.code() == Some(ErrorCode::UnknownTopicOrPartition) && self.first_counts.insert(name.clone(), 0) != Some(0) {
+                    if error.code() == Some(ErrorCode::UnknownTopicOrPartition)
+                        && self.first_counts.insert(name.clone(), 0) != Some(0)
+                    {
                         tracing::warn!("waiting for {error}");
                     }
                     state.wants_metadata = true;
@@ -192,13 +211,17 @@ impl Fetcher {
         let Some(subscription) = &state.subscription else { return };
         let topics = subscription.resolve(described.iter().filter_map(|(name, _)| cluster.cached(name)));
         if subscription.names().is_none() && state.topics.is_some() {
-            for name in topics.iter().filter(|name| state.topics.as_ref().is_some_and(|before| !before.contains(*name))) {
+            for name in topics.iter().filter(|name| state.topics.as_ref().is_some_and(|before| !before.contains(*name)))
+            {
                 self.first_counts.insert(name.clone(), 0);
             }
         }
         if self.shared.committer.is_none() {
             let existing: Vec<_> = topics.iter().filter_map(|name| cluster.cached(name)).collect();
-            state.lose(|id| !topics.contains(&id.topic) || cluster.cached(&id.topic).is_some_and(|topic| topic.partition(id).is_err()));
+            state.lose(|id| {
+                !topics.contains(&id.topic)
+                    || cluster.cached(&id.topic).is_some_and(|topic| topic.partition(id).is_err())
+            });
             state.grant(existing.iter().flat_map(|topic| topic.partition_ids()));
         }
         state.topics = Some(topics);
@@ -207,7 +230,8 @@ impl Fetcher {
 
 /// `None` stands for all topics.
 fn topics_of_interest(state: &State) -> Option<Vec<Arc<str>>> {
-    let mut names = state.subscription.as_ref().map_or(Some(BTreeSet::new()), |subscription| subscription.names().cloned())?;
+    let mut names =
+        state.subscription.as_ref().map_or(Some(BTreeSet::new()), |subscription| subscription.names().cloned())?;
     names.extend(state.partitions.keys().map(|id| &id.topic).chain(state.led.keys()).cloned());
     Some(names.into_iter().collect())
 }

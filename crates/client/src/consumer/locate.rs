@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::progress::{Cursor, Tenure};
 use super::state::{Content, Next, Shared, State};
-use crate::net::{Found, backoff, later};
+use crate::net::{Found, PERSISTENT, backoff, later};
 use crate::{Commit, Config, Error, Offset, OffsetReset, Result, TopicPartition};
 
 /// A partition, and what was to be done for it when the fetcher set out.
@@ -32,7 +32,9 @@ pub(super) async fn locate(shared: Arc<Shared>, errands: Vec<Errand>) -> Located
     }
     let commits = match shared.committer.as_ref().filter(|_| !resuming.is_empty()) {
         // The other partitions' commits tell an added partition from one of a topic that the group has never read.
-        Some(committer) => committer.coordinator.committed((config.offset_reset == OffsetReset::Earliest).then_some(&resuming)).await,
+        Some(committer) => {
+            committer.coordinator.committed((config.offset_reset == OffsetReset::Earliest).then_some(&resuming)).await
+        }
         None => Ok(BTreeMap::new()),
     };
     Located { errands, commits, offsets: shared.client.cluster.find_offsets(&wanted, config.isolation).await }
@@ -48,7 +50,14 @@ impl Located {
         }
     }
 
-    fn apply_one(&mut self, config: &Config, state: &mut State, first_counts: &BTreeMap<Arc<str>, usize>, tenure: &Arc<Tenure>, next: Next) -> Result<()> {
+    fn apply_one(
+        &mut self,
+        config: &Config,
+        state: &mut State,
+        first_counts: &BTreeMap<Arc<str>, usize>,
+        tenure: &Arc<Tenure>,
+        next: Next,
+    ) -> Result<()> {
         let Some(partition) = state.unmoved(tenure, next) else { return Ok(()) };
         let id = &tenure.id;
         match (next, self.offsets.remove(id).transpose()?) {
@@ -61,7 +70,8 @@ impl Located {
                     return Ok(());
                 }
                 let seen_growing = first_counts.get(&id.topic).is_some_and(|&count| id.partition as usize >= count);
-                let of_topic = TopicPartition::new(id.topic.clone(), 0)..=TopicPartition::new(id.topic.clone(), i32::MAX);
+                let of_topic =
+                    TopicPartition::new(id.topic.clone(), 0)..=TopicPartition::new(id.topic.clone(), i32::MAX);
                 let past_commits = commits.range(of_topic).next_back().is_some_and(|(last, _)| last < id);
                 partition.next = Next::Find(match config.offset_reset {
                     _ if seen_growing || past_commits => Offset::Start,
@@ -100,7 +110,7 @@ pub(super) fn fail(config: &Config, state: &mut State, tenure: &Arc<Tenure>, err
     let early = matches!(error, Error::NoSuchPartition { .. }) && partition.failures < 6;
     if error.is_retriable() || early {
         partition.retry_at = Some(later(Instant::now(), backoff(config, partition.failures)));
-        if partition.failures == 8 {
+        if partition.failures == PERSISTENT {
             tracing::warn!("{} cannot be read, and is still being tried: {error}", tenure.id);
         }
         state.wants_metadata = true;

@@ -8,7 +8,9 @@ use ordlog_assignors::Assignor;
 use ordlog_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use ordlog_protocol::messages::leave_group_request::MemberIdentity;
 use ordlog_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
-use ordlog_protocol::messages::{HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest};
+use ordlog_protocol::messages::{
+    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
+};
 use ordlog_protocol::{ErrorCode, StrBytes};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -17,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::commit::{Committer, Scope};
 use super::state::{Shared, State};
 use super::{Rebalance, Revocation, embedded};
-use crate::net::{Coordinator, Identity, backoff, later, millis, retrying, sleep_until, text};
+use crate::net::{Coordinator, Identity, PERSISTENT, backoff, later, millis, retrying, sleep_until, text};
 use crate::{Config, Error, Result, TopicPartition};
 
 /// The first heartbeat after a sync. A cooperative handover needs a second round, which every member must hear of
@@ -58,13 +60,25 @@ enum End {
 impl<'a> Member<'a> {
     pub fn new(shared: &'a Shared, committer: &'a Committer) -> Self {
         let parking = Coordinator::new(&shared.client, &committer.coordinator.group);
-        Self { shared, config: &shared.client.config, committer, parking, round: Mutex::default(), synced: Notify::new() }
+        Self {
+            shared,
+            config: &shared.client.config,
+            committer,
+            parking,
+            round: Mutex::default(),
+            synced: Notify::new(),
+        }
     }
 
     /// Returns only after an error that no retry can mend.
     pub async fn run(&self) {
         loop {
-            self.shared.until(|state| (state.topics.as_ref().is_some_and(|topics| !topics.is_empty()) && !self.is_overdue(state)).then_some(())).await;
+            self.shared
+                .until(|state| {
+                    (state.topics.as_ref().is_some_and(|topics| !topics.is_empty()) && !self.is_overdue(state))
+                        .then_some(())
+                })
+                .await;
             let end = tokio::select! {
                 end = self.rebalance_when_needed() => end,
                 error = self.send_heartbeats() => End::Refused(error),
@@ -125,10 +139,14 @@ impl<'a> Member<'a> {
             self.round.lock().joining = true;
             let share = match self.join(&topics).await {
                 Ok(share) => share,
-                Err(error) if matches!(error.code(), Some(ErrorCode::RebalanceInProgress | ErrorCode::MemberIdRequired)) => continue,
+                Err(error)
+                    if matches!(error.code(), Some(ErrorCode::RebalanceInProgress | ErrorCode::MemberIdRequired)) =>
+                {
+                    continue;
+                }
                 Err(error) if error.is_retriable() => {
                     failures += 1;
-                    if failures == 8 {
+                    if failures == PERSISTENT {
                         tracing::warn!("{} cannot be joined, and is still being tried: {error}", self.parking);
                     }
                     sleep(backoff(self.config, failures)).await;
@@ -167,7 +185,9 @@ impl<'a> Member<'a> {
             };
             let partitions: Vec<_> = leaving.map(mark).collect();
             let any = !partitions.is_empty();
-            state.rebalances.extend(any.then(|| Rebalance::Revoking(Revocation { partitions, _release: Some(release) })));
+            state
+                .rebalances
+                .extend(any.then(|| Rebalance::Revoking(Revocation { partitions, _release: Some(release) })));
             any
         });
         if any {
@@ -194,7 +214,11 @@ impl<'a> Member<'a> {
             self.round.lock().member_id = joined.member_id.clone();
         }
         self.parking.check(joined.error_code)?;
-        let identity = Identity { member_id: joined.member_id.clone(), instance_id: self.instance_id(), generation: joined.generation_id };
+        let identity = Identity {
+            member_id: joined.member_id.clone(),
+            instance_id: self.instance_id(),
+            generation: joined.generation_id,
+        };
         *self.committer.identity.lock() = Some(identity.clone());
 
         let request = SyncGroupRequest::default()
@@ -242,7 +266,8 @@ impl<'a> Member<'a> {
         if joined.leader != joined.member_id {
             return Ok(Vec::new());
         }
-        let chosen = self.config.assignors.iter().find(|assignor| joined.protocol_name.as_deref() == Some(assignor.name()));
+        let chosen =
+            self.config.assignors.iter().find(|assignor| joined.protocol_name.as_deref() == Some(assignor.name()));
         let assignor = *chosen.ok_or_else(|| Error::refused(&self.parking, ErrorCode::InconsistentGroupProtocol))?;
         let applicants = embedded::applicants(assignor, joined.members)?;
         let names: BTreeSet<_> = applicants.iter().flat_map(|applicant| &applicant.topics).collect();
@@ -270,7 +295,9 @@ impl<'a> Member<'a> {
             let (sent, result) = (Instant::now(), self.heartbeat(&identity).await);
             let is_current = self.committer.identity.lock().as_ref() == Some(&identity) && !self.round.lock().joining;
             match result {
-                Err(error) if error.is_retriable() => pause = backoff(self.config, 2).min(self.config.heartbeat_interval),
+                Err(error) if error.is_retriable() => {
+                    pause = backoff(self.config, 2).min(self.config.heartbeat_interval)
+                }
                 Err(error) if error.code() != Some(ErrorCode::RebalanceInProgress) => {
                     if is_current {
                         return error;
@@ -278,7 +305,8 @@ impl<'a> Member<'a> {
                 }
                 alive => {
                     self.round.lock().must_rejoin |= alive.is_err() && is_current;
-                    self.shared.update(|state| state.lease = state.lease.max(Some(later(sent, self.config.session_timeout))));
+                    self.shared
+                        .update(|state| state.lease = state.lease.max(Some(later(sent, self.config.session_timeout))));
                 }
             }
         }

@@ -93,9 +93,12 @@ impl<K, V> Consumer<K, V> {
         require(group.as_deref() != Some(""), "group.id is empty")?;
         // Brokers tell groups' fetches apart by their client id.
         let default_id = group.as_ref().map(|group| format!("ordlog-{group}"));
-        let client = client.with(|config| crate::Config { client_id: config.client_id.clone().or(default_id), ..config });
+        let client =
+            client.with(|config| crate::Config { client_id: config.client_id.clone().or(default_id), ..config });
         let shared = Arc::new(Shared {
-            committer: group.as_ref().map(|group| Committer::new(&client, group, subscription.is_none().then(Identity::outsider))),
+            committer: group
+                .as_ref()
+                .map(|group| Committer::new(&client, group, subscription.is_none().then(Identity::outsider))),
             state: Mutex::new(State { subscription, away_since: Some(Instant::now()), ..State::default() }),
             client,
             ready: Notify::new(),
@@ -190,7 +193,9 @@ impl<K, V> Consumer<K, V> {
 
     /// The next offset that `poll` will hand out, once that is known.
     pub async fn position(&self, partition: &TopicPartition) -> Result<i64> {
-        let known = self.shared.until(|state| state.partition(partition).map(|held| held.tenure.progress.lock().position).transpose());
+        let known = self
+            .shared
+            .until(|state| state.partition(partition).map(|held| held.tenure.progress.lock().position).transpose());
         let limit = self.shared.client.config.api_timeout;
         let unknown = |_| Err(Error::refused(partition, crate::ErrorCode::OffsetNotAvailable).after(limit));
         Ok(timeout(limit, known).await.unwrap_or_else(unknown)?.offset)
@@ -219,7 +224,10 @@ impl<K, V> Consumer<K, V> {
     }
 
     /// Commits these next offsets as they are, which finishes the records before them.
-    pub async fn commit_offsets(&self, offsets: impl IntoIterator<Item = (TopicPartition, impl Into<Commit>)>) -> Result<()> {
+    pub async fn commit_offsets(
+        &self,
+        offsets: impl IntoIterator<Item = (TopicPartition, impl Into<Commit>)>,
+    ) -> Result<()> {
         let commits: BTreeMap<_, Commit> = offsets.into_iter().map(|(id, commit)| (id, commit.into())).collect();
         require(commits.values().all(|commit| commit.offset >= 0), "an offset cannot be negative")?;
         self.shared.commit(Scope::Given(&commits)).await
@@ -286,7 +294,10 @@ async fn take_part(shared: Arc<Shared>, stopped: oneshot::Receiver<()>) -> Resul
             committer.settled().await;
             if config.auto_commit { shared.commit(Scope::Finished).await } else { Ok(()) }
         };
-        let late = |_| Err(Error::refused(&committer.coordinator, crate::ErrorCode::CoordinatorNotAvailable).after(config.api_timeout));
+        let late = |_| {
+            Err(Error::refused(&committer.coordinator, crate::ErrorCode::CoordinatorNotAvailable)
+                .after(config.api_timeout))
+        };
         timeout(config.api_timeout, commit).await.unwrap_or_else(late)
     };
     let result = tokio::select! {

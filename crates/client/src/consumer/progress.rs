@@ -36,7 +36,8 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn hand_out(&mut self, offsets: Range<i64>, epoch: i32) {
-        let adjoining = self.unfinished.last_entry().filter(|last| *last.key() == offsets.start && last.get().epoch == epoch);
+        let adjoining =
+            self.unfinished.last_entry().filter(|last| *last.key() == offsets.start && last.get().epoch == epoch);
         let start = adjoining.map_or(Cursor { offset: offsets.start, epoch }, |last| last.remove());
         self.unfinished.insert(offsets.end, start);
     }

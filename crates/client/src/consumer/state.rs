@@ -159,7 +159,8 @@ impl State {
     /// The partition, if nothing has moved it since the fetcher set out to do `next` for it.
     pub fn unmoved(&mut self, tenure: &Arc<Tenure>, next: Next) -> Option<&mut Partition> {
         let partition = self.partitions.get_mut(&tenure.id)?;
-        (Arc::ptr_eq(&partition.tenure, tenure) && partition.next == next && !partition.revoking && !partition.halted).then_some(partition)
+        (Arc::ptr_eq(&partition.tenure, tenure) && partition.next == next && !partition.revoking && !partition.halted)
+            .then_some(partition)
     }
 
     /// Starts on those that are not held yet, and gives them.
@@ -207,7 +208,8 @@ impl State {
             self.buffered_bytes -= piece.cost;
             if let Some(partition) = self.partitions.get_mut(&piece.tenure.id) {
                 let position = partition.tenure.progress.lock().position;
-                (partition.next, partition.halted, partition.answered) = (position.map_or(partition.next, Next::Fetch), false, false);
+                (partition.next, partition.halted, partition.answered) =
+                    (position.map_or(partition.next, Next::Fetch), false, false);
             }
         }
         self.pieces.retain(|piece| !unwanted(&piece.tenure.id));
@@ -276,5 +278,9 @@ fn drain(fetched: &mut Fetched, tenure: &Arc<Tenure>, out: &mut Collector) -> Re
         return Err(Error::Unfinished { partition: tenure.id.clone(), offset: offset(progress.safe_point()) });
     }
     let drained = fetched.drain(tenure, &mut progress, out);
-    drained.map_err(|cause| Error::Corrupt { partition: tenure.id.clone(), offset: offset(progress.position), cause: cause.to_string() })
+    drained.map_err(|cause| Error::Corrupt {
+        partition: tenure.id.clone(),
+        offset: offset(progress.position),
+        cause: cause.to_string(),
+    })
 }

@@ -38,9 +38,10 @@ impl Subscription {
     pub(super) fn resolve(&self, existing: impl Iterator<Item = Arc<TopicInfo>>) -> BTreeSet<Arc<str>> {
         match &self.0 {
             Selection::Named(names) => names.clone(),
-            Selection::Pattern(pattern) => {
-                existing.filter(|topic| !topic.internal && pattern.is_match(&topic.name)).map(|topic| topic.name.clone()).collect()
-            }
+            Selection::Pattern(pattern) => existing
+                .filter(|topic| !topic.internal && pattern.is_match(&topic.name))
+                .map(|topic| topic.name.clone())
+                .collect(),
         }
     }
 }

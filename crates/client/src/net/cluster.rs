@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use ordlog_protocol::messages::MetadataRequest;
 use ordlog_protocol::{ErrorCode, Request};
 use parking_lot::Mutex;
 
@@ -83,11 +84,31 @@ impl Cluster {
         let mut addresses: Vec<_> = self.brokers().into_iter().map(|broker| broker.address).collect();
         fastrand::shuffle(&mut addresses);
         let seeds: Vec<_> = self.bootstrap.iter().filter(|seed| !addresses.contains(seed)).cloned().collect();
-        let mut untried = addresses.into_iter().chain(seeds);
+        self.ask_first(addresses.into_iter().chain(seeds), request).await
+    }
+
+    /// A broker in a container often answers on an address other than the one that it tells clients to use.
+    pub async fn check_advertised(&self) -> Result<()> {
+        let addresses = self.brokers().into_iter().map(|broker| broker.address).collect::<Vec<_>>();
+        let request = MetadataRequest::default();
+        match self.ask_first(addresses.into_iter(), &request).await {
+            Err(Error::Unreachable { tried }) if tried.is_empty() => Ok(()),
+            Err(Error::Unreachable { tried }) => Err(Error::Misadvertised { tried }),
+            result => result.map(drop),
+        }
+    }
+
+    async fn ask_first<R: Request>(
+        &self,
+        mut untried: impl Iterator<Item = String>,
+        request: &R,
+    ) -> Result<R::Response> {
         let mut asking = FuturesUnordered::new();
         let mut tried = Vec::new();
         loop {
-            asking.extend(untried.next().map(|address| async move { self.shared_at(&address).await?.call(request).await }));
+            asking.extend(
+                untried.next().map(|address| async move { self.shared_at(&address).await?.call(request).await }),
+            );
             match tokio::time::timeout(PATIENCE, asking.next()).await {
                 Ok(None) => return Err(Error::Unreachable { tried }),
                 Ok(Some(Err(Error::Connection { address, cause } | Error::Protocol { address, cause }))) => {

@@ -112,7 +112,8 @@ impl Connection {
 
     /// The newest version of `R` that both sides know.
     pub fn version<R: Request>(&self) -> Result<i16> {
-        let api = ApiKey::try_from(R::KEY).map_err(|()| Error::refused(&self.peer.address, ErrorCode::UnsupportedVersion))?;
+        let api =
+            ApiKey::try_from(R::KEY).map_err(|()| Error::refused(&self.peer.address, ErrorCode::UnsupportedVersion))?;
         let theirs = self.versions.api_keys.iter().find(|range| range.api_key == R::KEY);
         let shared = theirs.and_then(|theirs| {
             let version = theirs.max_version.min(R::VERSIONS.max).min(newest_version(api));
@@ -133,7 +134,8 @@ impl Connection {
     fn start<R: Request>(&self, request: &R, version: i16, parked: Duration) -> Result<Reply<R::Response>> {
         self.submit(version, self.request_timeout.saturating_add(parked), None, |id| {
             let mut bytes = Vec::new();
-            frame::encode_request(&mut bytes, id, &self.client_id, version, request).map_err(|cause| self.peer.garbled(cause))?;
+            frame::encode_request(&mut bytes, id, &self.client_id, version, request)
+                .map_err(|cause| self.peer.garbled(cause))?;
             Ok(vec![bytes.into()])
         })
     }
@@ -149,7 +151,11 @@ impl Connection {
     ) -> Result<Reply<T>> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
         let (reply, frame) = oneshot::channel();
-        let call = Call { frame: encode(id)?, answered: stand_in.is_none(), waiter: Waiter { id, deadline: later(Instant::now(), timeout), reply } };
+        let call = Call {
+            frame: encode(id)?,
+            answered: stand_in.is_none(),
+            waiter: Waiter { id, deadline: later(Instant::now(), timeout), reply },
+        };
         match self.calls.try_send(call) {
             Ok(()) => Ok(Reply { frame, version, peer: self.peer.clone(), stand_in: stand_in.map(Box::new) }),
             Err(cause) => Err(self.peer.failure.get().cloned().unwrap_or_else(|| self.peer.broken(cause))),
@@ -175,7 +181,9 @@ impl<T: Decodable + HeaderVersion> Future for Reply<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Result<T>> {
         Poll::Ready(match ready!(Pin::new(&mut self.frame).poll(context)) {
             Ok(_) if let Some(stand_in) = self.stand_in.take() => Ok(*stand_in),
-            Ok(frame) => frame::decode_response(frame, self.version).map(|(_, body)| body).map_err(|cause| self.peer.garbled(cause)),
+            Ok(frame) => frame::decode_response(frame, self.version)
+                .map(|(_, body)| body)
+                .map_err(|cause| self.peer.garbled(cause)),
             Err(_) => Err(self.peer.failure.get().cloned().unwrap_or_else(|| self.peer.broken("it was closed"))),
         })
     }
@@ -203,10 +211,15 @@ fn late(_: tokio::time::error::Elapsed) -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, "a request timed out")
 }
 
-async fn write(mut output: WriteHalf<'_>, calls: &mut mpsc::Receiver<Call>, written: &mpsc::Sender<Waiter>) -> io::Result<()> {
+async fn write(
+    mut output: WriteHalf<'_>,
+    calls: &mut mpsc::Receiver<Call>,
+    written: &mpsc::Sender<Waiter>,
+) -> io::Result<()> {
     while let Some(Call { frame, answered, waiter }) = calls.recv().await {
         let deadline = waiter.deadline;
-        let unanswered = if answered { written.send(waiter).await.map(|()| None).map_err(io::Error::other)? } else { Some(waiter) };
+        let unanswered =
+            if answered { written.send(waiter).await.map(|()| None).map_err(io::Error::other)? } else { Some(waiter) };
         let mut slices: Vec<_> = frame.iter().map(|piece| IoSlice::new(piece)).collect();
         let mut rest = slices.as_mut_slice();
         while !rest.is_empty() {
@@ -220,7 +233,12 @@ async fn write(mut output: WriteHalf<'_>, calls: &mut mpsc::Receiver<Call>, writ
     Ok(())
 }
 
-async fn read(input: ReadHalf<'_>, waiters: &mut mpsc::Receiver<Waiter>, current: &mut Option<Waiter>, pool: &Pool) -> io::Result<()> {
+async fn read(
+    input: ReadHalf<'_>,
+    waiters: &mut mpsc::Receiver<Waiter>,
+    current: &mut Option<Waiter>,
+    pool: &Pool,
+) -> io::Result<()> {
     let invalid = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
     let mut input = BufReader::new(input);
     loop {

@@ -105,7 +105,10 @@ impl Coordinator {
                 let (offset, leader_epoch) = (partition.committed_offset, partition.committed_leader_epoch);
                 let metadata = partition.metadata.unwrap_or_default().to_string();
                 if offset >= 0 {
-                    commits.insert(TopicPartition::new(name.clone(), partition.partition_index), Commit { offset, leader_epoch, metadata });
+                    commits.insert(
+                        TopicPartition::new(name.clone(), partition.partition_index),
+                        Commit { offset, leader_epoch, metadata },
+                    );
                 }
             }
         }

@@ -106,7 +106,10 @@ impl Cluster {
 
         let mut known = self.known.lock();
         if !response.brokers.is_empty() {
-            let brokers = response.brokers.iter().map(|node| Broker { id: node.node_id.0, address: address(&node.host, node.port) });
+            let brokers = response
+                .brokers
+                .iter()
+                .map(|node| Broker { id: node.node_id.0, address: address(&node.host, node.port) });
             known.brokers = brokers.map(|broker| (broker.id, broker)).collect();
         }
         known.controller = response.controller_id.0;
@@ -125,7 +128,8 @@ impl Cluster {
         });
         let described: Described = described.collect();
         if topics.is_none() {
-            known.topics = described.iter().filter_map(|(name, info)| Some((name.clone(), info.clone().ok()?))).collect();
+            known.topics =
+                described.iter().filter_map(|(name, info)| Some((name.clone(), info.clone().ok()?))).collect();
         }
         Ok(described)
     }
@@ -135,7 +139,12 @@ impl Cluster {
         let request = &question(Some(&[topic.into()]), false);
         let ask = |node| timeout(PATIENCE, async move { self.shared(node).await?.call(request).await });
         let answers = join_all(self.brokers().iter().map(|broker| ask(broker.id)).collect::<Vec<_>>()).await;
-        answers.into_iter().flatten().flatten().flat_map(|answer| answer.topics).any(|topic| topic.partitions.len() < partitions)
+        answers
+            .into_iter()
+            .flatten()
+            .flatten()
+            .flat_map(|answer| answer.topics)
+            .any(|topic| topic.partitions.len() < partitions)
     }
 
     /// What was last heard of a topic.
@@ -171,7 +180,8 @@ impl Refresher {
                 let config = &self.client.config;
                 if let Some(last) = self.last {
                     let soonest = backoff(config, self.hurried_in_a_row);
-                    sleep_until(later(last, if self.hurried { soonest } else { config.metadata_max_age.max(soonest) })).await;
+                    sleep_until(later(last, if self.hurried { soonest } else { config.metadata_max_age.max(soonest) }))
+                        .await;
                     let calm = last.elapsed() > 2 * backoff(config, usize::MAX);
                     self.hurried_in_a_row = if calm { 0 } else { self.hurried_in_a_row + 1 };
                 }

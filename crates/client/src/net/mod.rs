@@ -15,14 +15,14 @@ pub(crate) use cluster::Cluster;
 pub(crate) use connection::{Connection, Reply};
 pub use coordinator::Commit;
 pub(crate) use coordinator::{Coordinator, Identity};
-pub(crate) use metadata::{Described, Refresher};
 pub use metadata::{Broker, PartitionInfo, TopicInfo};
+pub(crate) use metadata::{Described, Refresher};
 pub(crate) use offsets::Found;
 pub use offsets::Offset;
 use ordlog_protocol::StrBytes;
 use ordlog_protocol::messages::TopicName;
 pub(crate) use pool::Pool;
-pub(crate) use retry::{backoff, later, retrying, sleep_until};
+pub(crate) use retry::{PERSISTENT, backoff, later, retrying, sleep_until};
 
 use crate::TopicPartition;
 

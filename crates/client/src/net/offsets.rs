@@ -45,7 +45,8 @@ impl Cluster {
         if wanted.is_empty() {
             return Found::new();
         }
-        let names: Vec<_> = wanted.iter().map(|(id, _)| id.topic.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+        let names: Vec<_> =
+            wanted.iter().map(|(id, _)| id.topic.clone()).collect::<BTreeSet<_>>().into_iter().collect();
         let topics = self.describe(Some(&names), false).await.map(BTreeMap::from_iter);
         let leader = |id: &TopicPartition| {
             let leaderless = || Error::refused(id, ErrorCode::LeaderNotAvailable);
@@ -67,7 +68,8 @@ impl Cluster {
             };
             match leader(id) {
                 Ok((node, epoch)) => {
-                    let question = ListOffsetsPartition::default().with_partition_index(id.partition).with_timestamp(timestamp);
+                    let question =
+                        ListOffsetsPartition::default().with_partition_index(id.partition).with_timestamp(timestamp);
                     by_leader.entry(node).or_default().push((id, question.with_current_leader_epoch(epoch)));
                 }
                 Err(error) => drop(found.insert(id.clone(), Err(error))),
@@ -78,10 +80,20 @@ impl Cluster {
         found
     }
 
-    async fn ask_leader(&self, node: i32, questions: Vec<(&TopicPartition, ListOffsetsPartition)>, isolation: Isolation) -> Found {
+    async fn ask_leader(
+        &self,
+        node: i32,
+        questions: Vec<(&TopicPartition, ListOffsetsPartition)>,
+        isolation: Isolation,
+    ) -> Found {
         let ids: Vec<_> = questions.iter().map(|(id, _)| (*id).clone()).collect();
-        let topics = by_topic(questions, |name, partitions| ListOffsetsTopic::default().with_name(name).with_partitions(partitions));
-        let request = ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_isolation_level(isolation as i8).with_topics(topics);
+        let topics = by_topic(questions, |name, partitions| {
+            ListOffsetsTopic::default().with_name(name).with_partitions(partitions)
+        });
+        let request = ListOffsetsRequest::default()
+            .with_replica_id(BrokerId(-1))
+            .with_isolation_level(isolation as i8)
+            .with_topics(topics);
         let answer = async {
             let connection = self.shared(node).await?;
             Ok((connection.call(&request).await?.topics, connection.incomplete()))

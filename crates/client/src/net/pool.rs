@@ -51,7 +51,11 @@ impl Pool {
 
     /// Bytes that return to the pool when their last reader is done.
     pub fn share(&self, buffer: Vec<u8>) -> Bytes {
-        if buffer.capacity() < SMALLEST { buffer.into() } else { Bytes::from_owner(Loan { buffer, pool: self.clone() }) }
+        if buffer.capacity() < SMALLEST {
+            buffer.into()
+        } else {
+            Bytes::from_owner(Loan { buffer, pool: self.clone() })
+        }
     }
 }
 

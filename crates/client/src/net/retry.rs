@@ -6,6 +6,9 @@ use crate::{Config, Error, Result};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
+/// This many failures in a row take a few seconds, and are worth a warning.
+pub(crate) const PERSISTENT: usize = 8;
+
 /// Further than any wait, and near enough to add to an instant.
 const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 

@@ -81,7 +81,8 @@ impl Batch {
     /// Unsealed batches of the records that `picks` passes over, and of those that it picks.
     pub fn divide(&self, mut picks: impl FnMut(&Record) -> bool) -> Result<[Option<Self>; 2], BatchError> {
         let mut parts = [(); 2].map(|()| (BatchBuilder::with_capacity(0), Vec::new()));
-        let mut indexes = (0..self.count).map(|index| self.members.as_ref().map_or(index, |members| members[index as usize]));
+        let mut indexes =
+            (0..self.count).map(|index| self.members.as_ref().map_or(index, |members| members[index as usize]));
         self.visit(|record, timestamp| {
             let (builder, members) = &mut parts[usize::from(picks(&record))];
             builder.push_with_headers(timestamp, record.key, record.value, record.headers);

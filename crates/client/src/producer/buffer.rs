@@ -143,7 +143,8 @@ impl TopicBuffer {
 
     #[cold]
     fn not_described(&self) -> Refusal {
-        let leaderless = || Error::refused(format!("topic {}", self.name), ordlog_protocol::ErrorCode::LeaderNotAvailable);
+        let leaderless =
+            || Error::refused(format!("topic {}", self.name), ordlog_protocol::ErrorCode::LeaderNotAvailable);
         let problem = Box::new(self.problem.clone().unwrap_or_else(leaderless));
         if problem.is_retriable() { Refusal::Wait(problem) } else { Refusal::Stale(problem) }
     }
@@ -159,7 +160,14 @@ impl Buffer {
     }
 
     #[inline]
-    pub fn append(&mut self, config: &Config, pool: &Pool, topic: usize, record: &Outgoing, now: impl Fn() -> Instant) -> Result<Delivery, Refusal> {
+    pub fn append(
+        &mut self,
+        config: &Config,
+        pool: &Pool,
+        topic: usize,
+        record: &Outgoing,
+        now: impl Fn() -> Instant,
+    ) -> Result<Delivery, Refusal> {
         let (topic, size) = (&mut self.topics[topic], record.size());
         if self.closed || topic.stopped.holds(record.key) {
             return Err(Refusal::Fail(Box::new(if self.closed { Error::Closed } else { Error::KeyStopped })));
@@ -192,7 +200,8 @@ impl Buffer {
         let queue = &mut topic.queues[partition as usize];
         let limit = config.batch_size.min(config.max_request_size);
         loop {
-            if let Some(batch) = queue.batches.back_mut().filter(|batch| batch.layout == topic.layout && batch.members.is_none())
+            if let Some(batch) =
+                queue.batches.back_mut().filter(|batch| batch.layout == topic.layout && batch.members.is_none())
                 && let Body::Plain(builder) = &mut batch.body
                 && (batch.count == 0 || builder.size() + size <= limit)
             {
@@ -270,12 +279,18 @@ impl Buffer {
     /// Puts a batch back at the head of its queue, unsealed, and in two halves if it was too large.
     pub fn requeue(&mut self, lane: (usize, usize), batch: Batch, halve: bool) {
         let half = batch.count as i32 / 2;
-        for part in self.divide(lane, batch, |record| halve && record.offset_delta >= half).into_iter().rev().flatten() {
+        for part in self.divide(lane, batch, |record| halve && record.offset_delta >= half).into_iter().rev().flatten()
+        {
             self.topics[lane.0].queues[lane.1].batches.push_front(part);
         }
     }
 
-    fn divide(&mut self, lane: (usize, usize), batch: Batch, picks: impl FnMut(&ordlog_protocol::batch::Record) -> bool) -> [Option<Batch>; 2] {
+    fn divide(
+        &mut self,
+        lane: (usize, usize),
+        batch: Batch,
+        picks: impl FnMut(&ordlog_protocol::batch::Record) -> bool,
+    ) -> [Option<Batch>; 2] {
         match batch.divide(picks) {
             Ok(parts) => {
                 *self.unsettled.entry(batch.id).or_default() += u32::from(parts.iter().all(Option::is_some));
@@ -306,7 +321,8 @@ impl Buffer {
                     let TopicBuffer { name, queues, .. } = &mut self.topics[topic];
                     queues[partition].batches.extend(kept);
                     if let Some(failed) = failed {
-                        let error = SendError::new(name, Some(partition as i32), Outcome::NotWritten, Error::KeyStopped);
+                        let error =
+                            SendError::new(name, Some(partition as i32), Outcome::NotWritten, Error::KeyStopped);
                         self.settle(failed, Err(error));
                     }
                 }

@@ -110,7 +110,15 @@ impl Dispatcher {
         plan
     }
 
-    fn survey(&mut self, config: &Config, buffer: &Buffer, topic: usize, now: Instant, plan: &mut Plan, candidates: &mut BTreeMap<i32, Vec<Candidate>>) {
+    fn survey(
+        &mut self,
+        config: &Config,
+        buffer: &Buffer,
+        topic: usize,
+        now: Instant,
+        plan: &mut Plan,
+        candidates: &mut BTreeMap<i32, Vec<Candidate>>,
+    ) {
         let lanes = self.pipelines[topic].iter().zip(&buffer.topics[topic].queues);
         let oldest = lanes.clone().filter_map(|(pipeline, queue)| pipeline.oldest().or(queue.batches.front()));
         // Records placed under an older partition count go first, or a key's next record could overtake them.
@@ -139,16 +147,31 @@ impl Dispatcher {
             if !due {
                 plan.wake(lingers_until);
             }
-            candidates.entry(node).or_default().push(Candidate { id: batch.id, lane: (topic, partition), size: batch.size(), due });
+            candidates.entry(node).or_default().push(Candidate {
+                id: batch.id,
+                lane: (topic, partition),
+                size: batch.size(),
+                due,
+            });
         }
     }
 
-    fn fail_hopeless(&mut self, config: &Config, buffer: &mut Buffer, lane: Lane, brokers: &impl Brokers, now: Instant) {
+    fn fail_hopeless(
+        &mut self,
+        config: &Config,
+        buffer: &mut Buffer,
+        lane: Lane,
+        brokers: &impl Brokers,
+        now: Instant,
+    ) {
         let identity_problem = self.identity.as_ref().err().and_then(Option::as_ref);
         let obstacle = |topic: &TopicBuffer| match topic.queues[lane.1].leader {
             _ if topic.problem.is_some() => topic.problem.clone(),
             Some(node) => brokers.problem(node).or_else(|| identity_problem.cloned()),
-            None => Some(Error::refused(TopicPartition::new(topic.name.clone(), lane.1 as i32), ErrorCode::LeaderNotAvailable)),
+            None => Some(Error::refused(
+                TopicPartition::new(topic.name.clone(), lane.1 as i32),
+                ErrorCode::LeaderNotAvailable,
+            )),
         };
         let pipeline = &mut self.pipelines[lane.0][lane.1];
         let mut survivors = Vec::new();
@@ -175,7 +198,14 @@ impl Dispatcher {
     }
 
     /// Takes the broker's answer about a parcel: its first offset, or an error.
-    pub fn answered(&mut self, config: &Config, buffer: &mut Buffer, parcel: Parcel, answer: Result<i64>, now: Instant) {
+    pub fn answered(
+        &mut self,
+        config: &Config,
+        buffer: &mut Buffer,
+        parcel: Parcel,
+        answer: Result<i64>,
+        now: Instant,
+    ) {
         let pipeline = self.pipeline(parcel.lane);
         let offset = match answer {
             Ok(offset) => offset,

@@ -25,7 +25,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::net::later;
 use crate::topic::Formats;
-use crate::{Client, Error, Format, Raw, Result, SendError, Topic};
+use crate::{Client, Error, ErrorCode, Format, Raw, Result, SendError, Topic};
 
 /// What a record may have besides its key and value.
 #[derive(Debug, Clone, Copy, Default)]
@@ -71,7 +71,12 @@ impl Drop for Handle {
 impl<K: Format, V: Format> Producer<K, V> {
     pub(crate) fn start(client: &Client, topic: &Topic<K, V>) -> Result<Self> {
         client.config.check_producer()?;
-        let shared = Arc::new(Shared { client: client.clone(), buffer: Mutex::default(), wake: Notify::new(), progress: Notify::new() });
+        let shared = Arc::new(Shared {
+            client: client.clone(),
+            buffer: Mutex::default(),
+            wake: Notify::new(),
+            progress: Notify::new(),
+        });
         let producer = Self::attach(Arc::new(Handle(shared.clone())), topic);
         tokio::spawn(Sender::new(shared).run());
         Ok(producer)
@@ -96,7 +101,11 @@ impl<K: Format, V: Format> Producer<K, V> {
     /// Waits for room in the buffer now, and leaves the acknowledgement to the [`Delivery`]. If this is cancelled,
     /// the record was not accepted.
     #[inline]
-    pub fn enqueue<'a>(&'a self, key: K::Input<'a>, value: V::Input<'a>) -> impl Future<Output = Result<Delivery, SendError>> + Send + 'a {
+    pub fn enqueue<'a>(
+        &'a self,
+        key: K::Input<'a>,
+        value: V::Input<'a>,
+    ) -> impl Future<Output = Result<Delivery, SendError>> + Send + 'a {
         self.enqueue_with(key, value, &Options { partition: None, timestamp: None, headers: &[] })
     }
 
@@ -110,7 +119,9 @@ impl<K: Format, V: Format> Producer<K, V> {
     ) -> impl Future<Output = Result<Delivery, SendError>> + Send + 'a {
         let (shared, topic, key, value) = (&*self.handle.0, self.topic, K::encode(key), V::encode(value));
         async move {
-            let unencodable = |key, cause: &crate::FormatError| shared.buffer.lock().reject(topic, key, Error::Encode(cause.to_string()));
+            let unencodable = |key, cause: &crate::FormatError| {
+                shared.buffer.lock().reject(topic, key, Error::Encode(cause.to_string()))
+            };
             let key = key.as_ref().map_err(|cause| unencodable(None, cause))?.as_ref().map(AsRef::as_ref);
             let value = value.as_ref().map_err(|cause| unencodable(key, cause))?.as_ref().map(AsRef::as_ref);
             let record = Outgoing { key, value, timestamp: options.timestamp.unwrap_or_else(now), options };
@@ -176,8 +187,7 @@ impl Shared {
         if let Refusal::Yield = first {
             tokio::task::yield_now().await;
         }
-        let max_block = self.client.config.max_block;
-        let deadline = later(Instant::now(), max_block);
+        let (config, start) = (&self.client.config, Instant::now());
         // A refresh that is already under way may be stale too.
         let fresh = self.buffer.lock().refreshes + 2;
         let cause = loop {
@@ -193,8 +203,10 @@ impl Shared {
                 self.buffer.lock().wants_metadata = true;
                 self.wake.notify_one();
             }
-            if timeout_at(deadline, progress).await.is_err() {
-                break obstacle.after(max_block);
+            let is_missing = obstacle.code() == Some(ErrorCode::UnknownTopicOrPartition);
+            let limit = if is_missing { config.max_block.min(config.topic_wait) } else { config.max_block };
+            if timeout_at(later(start, limit), progress).await.is_err() {
+                break obstacle.after(limit);
             }
         };
         Err(self.buffer.lock().reject(topic, record.key, cause))
@@ -211,5 +223,7 @@ impl Shared {
 
 #[inline]
 fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64 * 1000 + i64::from(since.subsec_millis()))
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs() as i64 * 1000 + i64::from(since.subsec_millis()))
 }

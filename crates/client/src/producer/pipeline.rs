@@ -88,7 +88,14 @@ impl Pipeline {
             let base_sequence = following_sequence(producer.base_sequence, batch.count as i32);
             self.next = (producer != Producer::ANONYMOUS).then_some(Producer { base_sequence, ..producer });
             self.next_ticket += 1;
-            self.attempts.push_back_mut(Attempt { batch, producer, ticket: self.next_ticket, tries: 0, maybe_written: false, error: None })
+            self.attempts.push_back_mut(Attempt {
+                batch,
+                producer,
+                ticket: self.next_ticket,
+                tries: 0,
+                maybe_written: false,
+                error: None,
+            })
         };
         attempt.tries += 1;
         self.in_flight += 1;
@@ -119,9 +126,16 @@ impl Pipeline {
     }
 
     /// Empties the pipeline if its oldest batch cannot be repeated as it is. `obstacle` is what keeps it from leaving.
-    pub fn give_up(&mut self, config: &Config, now: Instant, obstacle: impl FnOnce() -> Option<Error>) -> Vec<(Batch, Fate)> {
+    pub fn give_up(
+        &mut self,
+        config: &Config,
+        now: Instant,
+        obstacle: impl FnOnce() -> Option<Error>,
+    ) -> Vec<(Batch, Fate)> {
         use ErrorCode::*;
-        let Some(head @ Attempt { error: Some((error, own)), .. }) = self.attempts.front().filter(|_| self.is_waiting()) else {
+        let Some(head @ Attempt { error: Some((error, own)), .. }) =
+            self.attempts.front().filter(|_| self.is_waiting())
+        else {
             return Vec::new();
         };
         let outcome = if head.maybe_written { Outcome::Unknown } else { Outcome::NotWritten };
@@ -130,8 +144,12 @@ impl Pipeline {
             _ if now >= later(head.batch.created, config.delivery_timeout) => {
                 (None, obstacle().unwrap_or_else(|| error.clone()).after(config.delivery_timeout))
             }
-            Some(MessageTooLarge | RecordListTooLarge) if may_rebuild && head.batch.count > 1 => (Some(Fate::Halve), error.clone()),
-            Some(OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch) if may_rebuild => (Some(Fate::Requeue), error.clone()),
+            Some(MessageTooLarge | RecordListTooLarge) if may_rebuild && head.batch.count > 1 => {
+                (Some(Fate::Halve), error.clone())
+            }
+            Some(OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch) if may_rebuild => {
+                (Some(Fate::Requeue), error.clone())
+            }
             _ if head.tries > config.retries && head.maybe_written => (None, error.clone()),
             _ if !own || error.is_retriable() && head.tries <= config.retries => return Vec::new(),
             _ => (None, error.clone()),

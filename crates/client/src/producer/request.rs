@@ -10,8 +10,18 @@ use crate::{Config, Error, Result};
 const FIRST_FLEXIBLE: i16 = 9;
 
 /// The frame's pieces. `batches` holds each one's topic and partition, with those of a topic together.
-pub(super) fn encode(config: &Config, client_id: &StrBytes, id: i32, version: i16, batches: &[(&str, i32, Bytes)]) -> Result<Vec<Bytes>> {
-    let mut out = Writer { pending: BytesMut::with_capacity(256), pieces: vec![Bytes::new()], flexible: version >= FIRST_FLEXIBLE };
+pub(super) fn encode(
+    config: &Config,
+    client_id: &StrBytes,
+    id: i32,
+    version: i16,
+    batches: &[(&str, i32, Bytes)],
+) -> Result<Vec<Bytes>> {
+    let mut out = Writer {
+        pending: BytesMut::with_capacity(256),
+        pieces: vec![Bytes::new()],
+        flexible: version >= FIRST_FLEXIBLE,
+    };
     RequestHeader::default()
         .with_request_api_key(ApiKey::Produce as i16)
         .with_request_api_version(version)

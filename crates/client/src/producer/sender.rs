@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::dispatch::{Brokers, Dispatcher, Parcel, Plan};
 use super::{Shared, request};
 use crate::error::{check, check_explained};
-use crate::net::{Connection, Refresher, Reply, backoff, later, sleep_until};
+use crate::net::{Connection, PERSISTENT, Refresher, Reply, backoff, later, sleep_until};
 use crate::{Acks, Client, Error, Result};
 
 /// A request that leaves just before its records' time is up still gets this long for its answer.
@@ -148,7 +148,10 @@ impl Sender {
                 link.failures = if connection.is_ok() { 0 } else { link.failures + 1 };
                 link.problem = connection.as_ref().err().cloned();
                 (link.connecting, link.connection) = (false, connection.ok());
-                if link.problem.is_some() {
+                if let Some(problem) = &link.problem {
+                    if link.failures == PERSISTENT {
+                        tracing::warn!("records are waiting for broker {node}, which is still being tried: {problem}");
+                    }
                     self.metadata.hurry();
                 }
             }
@@ -176,7 +179,13 @@ impl Sender {
             Ok(reply) => self.links.nodes.entry(node).or_default().in_flight.push_back((reply, parcels)),
             Err(error) => {
                 for Parcel { lane, ticket } in parcels {
-                    self.dispatcher.pipeline(lane).failed(&self.shared.client.config, ticket, error.clone(), false, Instant::now());
+                    self.dispatcher.pipeline(lane).failed(
+                        &self.shared.client.config,
+                        ticket,
+                        error.clone(),
+                        false,
+                        Instant::now(),
+                    );
                 }
             }
         }
@@ -204,19 +213,28 @@ impl Sender {
         let config = &self.shared.client.config;
         let mut answers = foldhash::HashMap::default();
         for topic in response.iter().flat_map(|response| &response.responses) {
-            answers.extend(topic.partition_responses.iter().map(|answer| ((topic.name.as_str(), answer.index), answer)));
+            answers
+                .extend(topic.partition_responses.iter().map(|answer| ((topic.name.as_str(), answer.index), answer)));
         }
         let (mut buffer, now) = (self.shared.buffer.lock(), Instant::now());
         for parcel in parcels {
             let answer = match (&response, answers.get(&(&*self.names[parcel.lane.0], parcel.lane.1 as i32))) {
                 (Err(error), _) => Err(error.clone()),
                 (_, Some(answer)) => {
-                    let detail = answer.record_errors.first().and_then(|error| error.batch_index_error_message.as_ref());
-                    check_explained(answer.error_code, detail.or(answer.error_message.as_ref()), format_args!("broker {node}"))
-                        .map(|()| answer.base_offset)
+                    let detail =
+                        answer.record_errors.first().and_then(|error| error.batch_index_error_message.as_ref());
+                    check_explained(
+                        answer.error_code,
+                        detail.or(answer.error_message.as_ref()),
+                        format_args!("broker {node}"),
+                    )
+                    .map(|()| answer.base_offset)
                 }
                 (_, None) if config.acks == Acks::None => Ok(-1),
-                (_, None) => Err(Error::Protocol { address: format!("broker {node}").into(), cause: "it left a partition unanswered".into() }),
+                (_, None) => Err(Error::Protocol {
+                    address: format!("broker {node}").into(),
+                    cause: "it left a partition unanswered".into(),
+                }),
             };
             if answer.as_ref().is_err_and(Error::is_retriable) {
                 self.metadata.hurry();

@@ -35,10 +35,16 @@ impl Log {
             return Err(ErrorCode::MessageTooLarge);
         }
         if let Some((last, _)) = self.recent.back() {
-            let expected = if header.producer_epoch > last.producer_epoch { 0 } else { following_sequence(last.last_sequence(), 1) };
+            let expected = if header.producer_epoch > last.producer_epoch {
+                0
+            } else {
+                following_sequence(last.last_sequence(), 1)
+            };
             if header.producer_epoch < last.producer_epoch {
                 return Err(ErrorCode::InvalidProducerEpoch);
-            } else if let Some((_, offset)) = self.recent.iter().find(|(stored, _)| identity(stored) == identity(&header)) {
+            } else if let Some((_, offset)) =
+                self.recent.iter().find(|(stored, _)| identity(stored) == identity(&header))
+            {
                 return Ok(*offset);
             } else if header.base_sequence != expected {
                 return Err(ErrorCode::OutOfOrderSequenceNumber);
@@ -47,7 +53,10 @@ impl Log {
         let offset = self.records.len() as i64;
         self.recent.push_back((header, offset));
         self.recent.drain(..self.recent.len().saturating_sub(5));
-        self.records.extend(batch::Records::new(batch.payload()).map(|record| ((header.timestamp(record.unwrap().timestamp_delta)) as usize, tick)));
+        self.records.extend(
+            batch::Records::new(batch.payload())
+                .map(|record| ((header.timestamp(record.unwrap().timestamp_delta)) as usize, tick)),
+        );
         Ok(offset)
     }
 }
@@ -81,24 +90,47 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let config = Config::default().batch_size(200).delivery_timeout(Duration::from_secs([2, 60][seed as usize % 2]));
+        let config =
+            Config::default().batch_size(200).delivery_timeout(Duration::from_secs([2, 60][seed as usize % 2]));
         let (mut buffer, mut dispatcher) = (Buffer::default(), Dispatcher::new(&config));
         buffer.register(&"topic".into());
-        dispatcher.identity = Ok(batch::Producer { id: 1, epoch: 0, base_sequence: i32::MAX - 20, transactional: false });
+        dispatcher.identity =
+            Ok(batch::Producer { id: 1, epoch: 0, base_sequence: i32::MAX - 20, transactional: false });
         let (dice, now, network) = (fastrand::Rng::with_seed(seed), Instant::now(), Network::default());
-        Self { config, dice, now, tick: 0, buffer, dispatcher, network, stragglers: Vec::new(), logs: Vec::new(), accepted: Vec::new() }
+        Self {
+            config,
+            dice,
+            now,
+            tick: 0,
+            buffer,
+            dispatcher,
+            network,
+            stragglers: Vec::new(),
+            logs: Vec::new(),
+            accepted: Vec::new(),
+        }
     }
 
     fn grow(&mut self) {
         self.logs.push(Log::default());
         let partition = PartitionInfo { leader: Some(1), leader_epoch: 0, replicas: Vec::new(), in_sync: Vec::new() };
-        let info = TopicInfo { name: "topic".into(), id: uuid::Uuid::nil(), internal: false, partitions: vec![partition; self.logs.len()] };
+        let info = TopicInfo {
+            name: "topic".into(),
+            id: uuid::Uuid::nil(),
+            internal: false,
+            partitions: vec![partition; self.logs.len()],
+        };
         self.buffer.topics[0].update(&info);
     }
 
     fn enqueue(&mut self) {
         let (key, value) = (self.dice.u8(..KEYS), vec![0; if self.dice.u8(..100) == 0 { MAX_BATCH_BYTES } else { 10 }]);
-        let record = Outgoing { key: Some(&[key]), value: Some(&value), timestamp: self.accepted.len() as i64, options: &Options::default() };
+        let record = Outgoing {
+            key: Some(&[key]),
+            value: Some(&value),
+            timestamp: self.accepted.len() as i64,
+            options: &Options::default(),
+        };
         match self.buffer.append(&self.config, &Pool::default(), 0, &record, || self.now) {
             Ok(delivery) => self.accepted.push((key, delivery)),
             Err(refusal) => assert!(matches!(refusal, Refusal::Yield | Refusal::Fail(_))),
@@ -109,7 +141,15 @@ impl World {
         for (_, parcels) in self.dispatcher.plan(&self.config, &mut self.buffer, &mut self.network, self.now).requests {
             let sealed = parcels.into_iter().map(|parcel| {
                 let attempt = self.dispatcher.pipeline(parcel.lane).attempt(parcel.ticket).unwrap();
-                (parcel, attempt.batch.seal(Codec::None, attempt.producer, &Pool::default()).now_or_never().unwrap().unwrap())
+                (
+                    parcel,
+                    attempt
+                        .batch
+                        .seal(Codec::None, attempt.producer, &Pool::default())
+                        .now_or_never()
+                        .unwrap()
+                        .unwrap(),
+                )
             });
             self.network.0.push_back(sealed.collect());
         }
@@ -123,13 +163,25 @@ impl World {
                 1 => append().and(Err(ErrorCode::NotLeaderOrFollower)),
                 _ => append(),
             };
-            self.dispatcher.answered(&self.config, &mut self.buffer, parcel, answer.map_err(|code| Error::refused("model", code)), self.now);
+            self.dispatcher.answered(
+                &self.config,
+                &mut self.buffer,
+                parcel,
+                answer.map_err(|code| Error::refused("model", code)),
+                self.now,
+            );
         }
     }
 
     fn cut(&mut self) {
         for (parcel, bytes) in self.network.0.drain(..).flatten() {
-            self.dispatcher.answered(&self.config, &mut self.buffer, parcel, Err(Error::Unreachable { tried: Vec::new() }), self.now);
+            self.dispatcher.answered(
+                &self.config,
+                &mut self.buffer,
+                parcel,
+                Err(Error::Unreachable { tried: Vec::new() }),
+                self.now,
+            );
             self.stragglers.extend(self.dice.bool().then_some((parcel, bytes)));
         }
     }
@@ -155,7 +207,10 @@ impl World {
         let mut written = BTreeMap::new();
         for (partition, log) in self.logs.iter().enumerate() {
             for (offset, &(number, tick)) in log.records.iter().enumerate() {
-                assert!(written.insert(number, (tick, partition as i32, offset as i64)).is_none(), "{number} was written twice");
+                assert!(
+                    written.insert(number, (tick, partition as i32, offset as i64)).is_none(),
+                    "{number} was written twice"
+                );
             }
         }
         let (mut counts, mut latest, mut missing) = ([0; 3], [None; KEYS as usize], [false; KEYS as usize]);
@@ -165,11 +220,17 @@ impl World {
             (latest[key], missing[key]) = (place, place.is_none());
             match delivery.result().unwrap() {
                 Ok(position) => {
-                    assert_eq!(place.map(|(_, partition, offset)| (partition, offset)), Some((position.partition, position.offset)));
+                    assert_eq!(
+                        place.map(|(_, partition, offset)| (partition, offset)),
+                        Some((position.partition, position.offset))
+                    );
                     counts[0] += 1;
                 }
                 Err(error) => {
-                    assert!(error.outcome() == Outcome::Unknown || place.is_none(), "{number} was written, but: {error}");
+                    assert!(
+                        error.outcome() == Outcome::Unknown || place.is_none(),
+                        "{number} was written, but: {error}"
+                    );
                     counts[1 + error.outcome() as usize] += 1;
                 }
             }

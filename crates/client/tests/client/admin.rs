@@ -13,11 +13,15 @@ async fn topics_are_created_grown_configured_and_deleted() {
     assert!(admin.topics().await.unwrap().iter().any(|topic| &*topic.name == name));
 
     let overrides = async || {
-        let settings = admin.settings(Resource::Topic(name)).await.unwrap().into_iter().filter(|setting| setting.overridden);
+        let settings =
+            admin.settings(Resource::Topic(name)).await.unwrap().into_iter().filter(|setting| setting.overridden);
         settings.map(|setting| format!("{}={}", setting.name, setting.value.unwrap())).collect::<Vec<_>>()
     };
     assert_eq!(overrides().await, ["retention.ms=86400000"]);
-    admin.alter_settings(Resource::Topic(name), &[("retention.ms", None), ("cleanup.policy", Some("compact"))]).await.unwrap();
+    admin
+        .alter_settings(Resource::Topic(name), &[("retention.ms", None), ("cleanup.policy", Some("compact"))])
+        .await
+        .unwrap();
     eventually(async || overrides().await == ["cleanup.policy=compact"]).await;
     let error = admin.alter_settings(Resource::Topic(name), &[("retention.ms", Some("soon"))]).await.unwrap_err();
     assert_eq!(error.code(), Some(ErrorCode::InvalidConfig));
@@ -25,7 +29,10 @@ async fn topics_are_created_grown_configured_and_deleted() {
     assert!(admin.settings(broker).await.unwrap().iter().any(|setting| setting.name == "num.partitions"));
 
     admin.delete_topic(name).await.unwrap();
-    eventually(async || admin.topic(name).await.is_err_and(|error| error.code() == Some(ErrorCode::UnknownTopicOrPartition))).await;
+    eventually(async || {
+        admin.topic(name).await.is_err_and(|error| error.code() == Some(ErrorCode::UnknownTopicOrPartition))
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -46,7 +53,10 @@ async fn groups_are_listed_described_moved_and_deleted_with_their_lag() {
     assert_eq!((&*info.state, &*info.assignor, info.members[0].partitions.len()), ("Stable", "cooperative-sticky", 2));
     assert_eq!(info.members[0].client_id, format!("ordlog-{group}"));
     assert_eq!(admin.delete_group(group).await.unwrap_err().code(), Some(ErrorCode::NonEmptyGroup));
-    assert_eq!(admin.commit(group, [(rig.topic.partition(0), 0)]).await.unwrap_err().code(), Some(ErrorCode::UnknownMemberId));
+    assert_eq!(
+        admin.commit(group, [(rig.topic.partition(0), 0)]).await.unwrap_err().code(),
+        Some(ErrorCode::UnknownMemberId)
+    );
     consumer.close().await.unwrap();
     assert!(admin.lag(group).await.unwrap().values().all(|lag| lag.behind() == 0));
     admin.delete_group(group).await.unwrap();

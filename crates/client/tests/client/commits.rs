@@ -10,7 +10,9 @@ async fn a_commit_stops_at_the_first_unfinished_record() {
     while held.iter().flatten().count() < 10 {
         held.push(soon(consumer.poll()).await.unwrap());
     }
-    let finish = |wanted: fn(i64) -> bool| held.iter().flatten().filter(|record| wanted(record.offset())).for_each(|record| record.finish());
+    let finish = |wanted: fn(i64) -> bool| {
+        held.iter().flatten().filter(|record| wanted(record.offset())).for_each(|record| record.finish())
+    };
     finish(|offset| offset != 3 && offset != 7);
     consumer.commit().await.unwrap();
     assert_eq!(rig.committed(0).await, Some(3));
@@ -63,13 +65,17 @@ async fn work_from_before_a_seek_cannot_move_the_commit() {
 async fn an_assigned_consumer_keeps_given_offsets_and_their_metadata_in_its_group() {
     let rig = Rig::new(2).await;
     rig.write(0, 0..10).await;
-    let (client, partition) = (rig.client.with(|config| config.group_id(Some(rig.group.clone())).auto_commit(false)), rig.topic.partition(0));
+    let (client, partition) =
+        (rig.client.with(|config| config.group_id(Some(rig.group.clone())).auto_commit(false)), rig.topic.partition(0));
     let consumer: NumberConsumer = client.assign([partition.clone()]).unwrap();
     let mut commit = Commit::from(8);
     commit.metadata = "note".into();
     consumer.commit_offsets([(partition.clone(), commit.clone())]).await.unwrap();
     assert_eq!(client.admin().committed(&rig.group).await.unwrap()[&partition], commit);
-    assert_eq!(consumer.commit_offsets([(rig.topic.partition(1), 1)]).await, Err(Error::NotAssigned(rig.topic.partition(1))));
+    assert_eq!(
+        consumer.commit_offsets([(rig.topic.partition(1), 1)]).await,
+        Err(Error::NotAssigned(rig.topic.partition(1)))
+    );
     assert_eq!(take(&mut client.assign([partition]).unwrap(), 2).await, [8, 9]);
     assert!(matches!(rig.client.reader(&rig.topic).unwrap().commit().await, Err(Error::Config(_))));
 }

@@ -11,11 +11,20 @@ async fn seeks_go_to_an_offset_a_time_or_either_end() {
     let (producer, partition) = (rig.client.producer(&rig.topic).unwrap(), rig.topic.partition(0));
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     for value in 0..10 {
-        producer.enqueue_with("key", value, &Options { timestamp: Some(now + value * 10), ..Options::default() }).await.unwrap();
+        producer
+            .enqueue_with("key", value, &Options { timestamp: Some(now + value * 10), ..Options::default() })
+            .await
+            .unwrap();
     }
     producer.flush().await.unwrap();
     let mut consumer = rig.client.assign([partition.clone()]).unwrap();
-    for (offset, first) in [(Offset::At(7), 7), (Offset::Time(now + 25), 3), (Offset::Start, 0), (Offset::End, 10), (Offset::Time(now + 500), 10)] {
+    for (offset, first) in [
+        (Offset::At(7), 7),
+        (Offset::Time(now + 25), 3),
+        (Offset::Start, 0),
+        (Offset::End, 10),
+        (Offset::Time(now + 500), 10),
+    ] {
         consumer.seek(&partition, offset).unwrap();
         assert_eq!(consumer.position(&partition).await.unwrap(), first);
         assert_eq!(take(&mut consumer, 10 - first as usize).await, all(first..10));
@@ -29,7 +38,11 @@ async fn seeks_go_to_an_offset_a_time_or_either_end() {
 async fn a_paused_partition_waits_and_resumes_where_it_was() {
     let rig = Rig::new(2).await;
     rig.write(0, 0..10).await;
-    let mut consumer = rig.client.with(|config| config.max_poll_records(4).fetch_max_wait(millis(100_000))).reader(&rig.topic).unwrap();
+    let mut consumer = rig
+        .client
+        .with(|config| config.max_poll_records(4).fetch_max_wait(millis(100_000)))
+        .reader(&rig.topic)
+        .unwrap();
     let mut values = take(&mut consumer, 1).await;
     assert!(values.len() <= 4);
     consumer.pause(&rig.topic.partition(0)).unwrap();
@@ -64,7 +77,8 @@ async fn batches_larger_than_the_fetch_limits_arrive_from_every_partition() {
     for partition in 0..3 {
         rig.write(partition, i64::from(partition) * 1000..i64::from(partition + 1) * 1000).await;
     }
-    let mut consumer = rig.client.with(|config| config.fetch_max_bytes(100).partition_fetch_bytes(100)).reader(&rig.topic).unwrap();
+    let mut consumer =
+        rig.client.with(|config| config.fetch_max_bytes(100).partition_fetch_bytes(100)).reader(&rig.topic).unwrap();
     assert!(BTreeSet::from_iter(take(&mut consumer, 3000).await).into_iter().eq(0..3000));
 }
 
@@ -77,7 +91,10 @@ async fn records_deleted_unread_are_an_error_unless_skipping_is_asked_for() {
     rig.client.admin().delete_records(&partition, 6).await.unwrap();
     let mut consumer = rig.consumer(|config| config);
     for _ in 0..2 {
-        assert_eq!(soon(consumer.poll()).await.unwrap_err(), Error::RecordsLost { partition: partition.clone(), offset: 2, first_kept: 6 });
+        assert_eq!(
+            soon(consumer.poll()).await.unwrap_err(),
+            Error::RecordsLost { partition: partition.clone(), offset: 2, first_kept: 6 }
+        );
     }
     consumer.close().await.unwrap();
     assert_eq!(rig.committed(0).await, Some(2));
@@ -118,7 +135,8 @@ async fn a_pattern_picks_up_new_topics_and_a_subscription_can_change() {
     let rig = Rig::new(1).await;
     rig.write(0, 0..1).await;
     let client = rig.client.with(|config| config.group_id(Some(rig.group.clone())).metadata_max_age(millis(100)));
-    let mut consumer = client.subscribe(Subscription::pattern(&format!("{}(-new)?", rig.topic.name())).unwrap()).unwrap();
+    let mut consumer =
+        client.subscribe(Subscription::pattern(&format!("{}(-new)?", rig.topic.name())).unwrap()).unwrap();
     assert_eq!(take(&mut consumer, 1).await, [0]);
     let [other, new] = ["-newer", "-new"].map(|ending| Numbers::new(format!("{}{ending}", rig.topic.name())));
     for (topic, value) in [(&other, 1), (&new, 2)] {

@@ -67,11 +67,17 @@ async fn a_stream_survives_random_losses_on_every_kind_of_request() {
 async fn a_lost_reply_is_an_unknown_outcome_and_what_never_left_is_not_written() {
     let rig = Rig::new(1).await;
     let (client, proxy) = rig.proxied().await;
-    let producer = client.with(|config| config.delivery_timeout(millis(2500)).batch_size(0).max_in_flight(1)).producer(&rig.topic).unwrap();
+    let producer = client
+        .with(|config| config.delivery_timeout(millis(2500)).batch_size(0).max_in_flight(1))
+        .producer(&rig.topic)
+        .unwrap();
     producer.send("key", 0).await.unwrap();
     proxy.on_request(|api| (api == ApiKey::Produce).then_some(Fault::DropReply));
     let (sent, queued) = (producer.enqueue("key", 1).await.unwrap(), producer.enqueue("key", 2).await.unwrap());
-    assert_eq!((sent.await.unwrap_err().outcome(), queued.await.unwrap_err().outcome()), (Outcome::Unknown, Outcome::NotWritten));
+    assert_eq!(
+        (sent.await.unwrap_err().outcome(), queued.await.unwrap_err().outcome()),
+        (Outcome::Unknown, Outcome::NotWritten)
+    );
     proxy.heal();
     producer.resume_all();
     assert_eq!(producer.send("key", 3).await.unwrap().offset, 2);
@@ -100,20 +106,29 @@ async fn a_full_buffer_holds_the_sender_back() {
 async fn nothing_leaves_under_a_new_partition_count_before_the_old_records_are_acknowledged() {
     let rig = Rig::new(12).await;
     let (client, proxy) = rig.proxied().await;
-    let producer = client.with(|config| config.metadata_max_age(millis(20)).retry_backoff(millis(1000))).producer(&rig.topic).unwrap();
+    let producer = client
+        .with(|config| config.metadata_max_age(millis(20)).retry_backoff(millis(1000)))
+        .producer(&rig.topic)
+        .unwrap();
     assert_eq!(producer.send("acc-3", 0).await.unwrap().partition, 11);
     proxy.on_reply(ApiKey::Produce, |reply: &mut ordlog_protocol::messages::ProduceResponse| {
         let answers = reply.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
-        answers.filter(|answer| answer.index == 11).for_each(|answer| answer.error_code = ErrorCode::RequestTimedOut.code());
+        answers
+            .filter(|answer| answer.index == 11)
+            .for_each(|answer| answer.error_code = ErrorCode::RequestTimedOut.code());
     });
     let old = producer.enqueue("acc-3", 1).await.unwrap();
     rig.grow(24).await;
     // This is accepted only once the producer knows of the new partitions.
-    let probe = producer.enqueue_with("probe", 0, &Options { partition: Some(23), ..Options::default() }).await.unwrap();
+    let probe =
+        producer.enqueue_with("probe", 0, &Options { partition: Some(23), ..Options::default() }).await.unwrap();
     let new = producer.enqueue("acc-3", 2).await.unwrap();
     sleep(QUIET).await;
     assert!(old.result().is_none() && new.result().is_none() && probe.result().is_none());
-    assert_eq!(rig.client.admin().offsets([rig.topic.partition(23)], Offset::End).await.unwrap().into_values().sum::<i64>(), 0);
+    assert_eq!(
+        rig.client.admin().offsets([rig.topic.partition(23)], Offset::End).await.unwrap().into_values().sum::<i64>(),
+        0
+    );
     proxy.heal();
     assert_eq!(soon(new).await.unwrap().partition, 23);
     assert_eq!(old.result().unwrap().unwrap(), Position { partition: 11, offset: 1 });
@@ -140,7 +155,9 @@ async fn damaged_or_truncated_logs_are_errors_that_skip_nothing() {
     rig.write(0, 0..10).await;
     let (client, proxy) = rig.proxied().await;
     let change_fetches = |change: fn(&mut ordlog_protocol::messages::fetch_response::PartitionData)| {
-        let each = move |reply: &mut FetchResponse| reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions).for_each(change);
+        let each = move |reply: &mut FetchResponse| {
+            reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions).for_each(change)
+        };
         proxy.on_reply(ApiKey::Fetch, each);
     };
     change_fetches(|partition| {
@@ -162,13 +179,17 @@ async fn an_unreachable_cluster_is_one_line_that_says_what_was_tried() {
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let (silent, closed) = (silent.local_addr().unwrap(), closed.local_addr().unwrap());
-    let error = Client::new(Config::new(format!("{closed},{silent}")).connect_timeout(QUIET)).await.unwrap_err().to_string();
+    let error =
+        Client::new(Config::new(format!("{closed},{silent}")).connect_timeout(QUIET)).await.unwrap_err().to_string();
     assert!(error.starts_with(&format!("no broker answered: tried {closed} (Connection refused")), "{error}");
     assert!(error.ends_with(&format!("{silent} (no answer within 400ms)")), "{error}");
 }
 
 /// Kills the process that leads the first partition, which `scripts/with-kafka` then starts again.
 async fn kill_leader(rig: &mut Rig) {
+    if let Some(broker) = &mut rig.broker {
+        return broker.crash_and_restart();
+    }
     let leader = rig.client.admin().topic(rig.topic.name()).await.unwrap().partitions[0].leader.unwrap();
     let pid = std::fs::read_to_string(format!("{}/{leader}", std::env::var("KAFKA_PIDS").unwrap())).unwrap();
     let pid = rustix::process::Pid::from_raw(pid.trim().parse().unwrap()).unwrap();
@@ -179,7 +200,8 @@ async fn kill_leader(rig: &mut Rig) {
 async fn nothing_is_lost_repeated_or_reordered_when_the_leader_is_killed() {
     const COUNT: i64 = 100_000;
     let mut rig = Rig::new(6).await;
-    let producer = rig.client.with(|config| config.batch_size(2000).buffer_memory(50_000)).producer(&rig.topic).unwrap();
+    let producer =
+        rig.client.with(|config| config.batch_size(2000).buffer_memory(50_000)).producer(&rig.topic).unwrap();
     let mut consumer = rig.consumer(|config| config.auto_commit_interval(millis(100)));
     let mut values = {
         producer.send(&key_of(0), 0).await.unwrap();

@@ -80,13 +80,19 @@ async fn every_assignor_shares_partitions_and_hands_them_over_without_loss_or_re
     for assignor in Assignor::ALL {
         let rig = Rig::new(4).await;
         let (mut members, mut records) = (Vec::new(), Vec::new());
-        for (round, expected) in [&[4][..], &[2, 2], &[1, 1, 2], &[1, 1, 1, 1], &[0, 1, 1, 1, 1]].into_iter().enumerate() {
+        for (round, expected) in
+            [&[4][..], &[2, 2], &[1, 1, 2], &[1, 1, 1, 1], &[0, 1, 1, 1, 1]].into_iter().enumerate()
+        {
             members.push(Member::start(rig.consumer(|config| config.assignors(vec![assignor]))));
             records.push(members[round].seen.clone());
             rig.write(round as i32 % 4, round as i64 * 10..round as i64 * 10 + 10).await;
             settle(&members.iter().collect::<Vec<_>>(), expected).await;
             if round == 1 && assignor != Assignor::CooperativeSticky {
-                assert_eq!(members[0].seen.lock().revoked[..4], [0, 1, 2, 3], "an eager rebalance stops every partition");
+                assert_eq!(
+                    members[0].seen.lock().revoked[..4],
+                    [0, 1, 2, 3],
+                    "an eager rebalance stops every partition"
+                );
             }
         }
         for member in members.split_off(2) {
@@ -118,7 +124,10 @@ async fn partitions_that_stay_never_pause_in_a_cooperative_rebalance() {
     let before = steady.owned();
     for (&partition, value) in before.iter().cycle().zip(0..6) {
         rig.write(partition, value..value + 1).await;
-        eventually(async || steady.seen.lock().values.contains(&value) && rig.committed(partition).await == Some(value / 2 + 1)).await;
+        eventually(async || {
+            steady.seen.lock().values.contains(&value) && rig.committed(partition).await == Some(value / 2 + 1)
+        })
+        .await;
     }
     assert_eq!(state().await, "PreparingRebalance");
 
@@ -170,7 +179,9 @@ async fn a_member_cut_off_from_its_coordinator_stops_reading_and_only_its_partit
     let rig = Rig::new(4).await;
     let (client, proxy) = rig.proxied().await;
     let survivor = Member::start(rig.consumer(|config| config));
-    let cut_off = Member::start(client.with(|config| config.session_timeout(millis(6000))).consumer(&rig.topic, &rig.group).unwrap());
+    let cut_off = Member::start(
+        client.with(|config| config.session_timeout(millis(6000))).consumer(&rig.topic, &rig.group).unwrap(),
+    );
     settle(&[&survivor, &cut_off], &[2, 2]).await;
     survivor.seen.lock().revoked.clear();
     let share = cut_off.owned();
@@ -184,7 +195,8 @@ async fn a_member_cut_off_from_its_coordinator_stops_reading_and_only_its_partit
 #[tokio::test]
 async fn a_static_member_restarts_without_a_rebalance_and_fences_its_double() {
     let rig = Rig::new(4).await;
-    let named = |name: &str| rig.consumer(|config| config.instance_id(Some(name.into())).assignors(vec![Assignor::Range]));
+    let named =
+        |name: &str| rig.consumer(|config| config.instance_id(Some(name.into())).assignors(vec![Assignor::Range]));
     let (one, two) = (Member::start(named("one")), Member::start(named("two")));
     settle(&[&one, &two], &[2, 2]).await;
     one.seen.lock().revoked.clear();

@@ -4,6 +4,7 @@
 mod admin;
 mod commits;
 mod consuming;
+mod embedded;
 mod faults;
 mod groups;
 mod producing;

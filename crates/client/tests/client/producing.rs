@@ -9,7 +9,9 @@ use crate::rig::*;
 async fn partitioners_place_keys_as_other_clients_do() {
     let rig = Rig::new(12).await;
     let by_length = Partitioner::custom(|key, count| key.len() as i32 % count);
-    for (partitioner, expected) in [(Partitioner::Murmur2, [9, 8, 1]), (Partitioner::Crc32, [5, 3, 0]), (by_length, [5, 5, 6])] {
+    for (partitioner, expected) in
+        [(Partitioner::Murmur2, [9, 8, 1]), (Partitioner::Crc32, [5, 3, 0]), (by_length, [5, 5, 6])]
+    {
         let producer = rig.client.with(|config| config.partitioner(partitioner)).producer(&rig.topic).unwrap();
         for (key, partition) in ["acc-1", "acc-2", "acc-42"].into_iter().zip(expected) {
             assert_eq!(producer.send(key, 0).await.unwrap().partition, partition);
@@ -37,7 +39,8 @@ async fn keyless_records_stick_for_a_batch_or_take_turns() {
     let sticky = keyless_partitions(&rig.client.with(|config| config.batch_size(1100)), &rig.topic, 1000).await;
     assert!(sticky.chunks(10).all(|batch| batch.iter().all(|&partition| partition == batch[0])), "{sticky:?}");
     assert_eq!(BTreeSet::from_iter(sticky).len(), 4);
-    let in_turn = keyless_partitions(&rig.client.with(|config| config.keyless(Keyless::RoundRobin)), &rig.topic, 8).await;
+    let in_turn =
+        keyless_partitions(&rig.client.with(|config| config.keyless(Keyless::RoundRobin)), &rig.topic, 8).await;
     assert_eq!(in_turn, [1, 2, 3, 0, 1, 2, 3, 0]);
 }
 
@@ -57,7 +60,10 @@ async fn only_keyless_records_dodge_a_partition_without_a_leader() {
     let hasty = client.with(|config| config.delivery_timeout(QUIET)).producer(&rig.topic).unwrap();
     let waiting = client.producer(&rig.topic).unwrap().enqueue("acc-1", 2).await.unwrap();
     let error = hasty.send("acc-1", 1).await.unwrap_err();
-    assert_eq!((error.outcome(), error.partition(), error.cause().code()), (Outcome::NotWritten, Some(9), Some(ErrorCode::LeaderNotAvailable)));
+    assert_eq!(
+        (error.outcome(), error.partition(), error.cause().code()),
+        (Outcome::NotWritten, Some(9), Some(ErrorCode::LeaderNotAvailable))
+    );
     proxy.heal();
     assert_eq!(soon(waiting).await.unwrap(), Position { partition: 9, offset: 0 });
 }
@@ -90,7 +96,10 @@ async fn nulls_empties_headers_and_timestamps_survive() {
     let mut consumer = rig.client.with(|config| config.max_poll_records(1)).reader(&topic).unwrap();
     let (first, second) = (soon(consumer.poll()).await.unwrap(), soon(consumer.poll()).await.unwrap());
     let (first, second) = (first.iter().next().unwrap(), second.iter().next().unwrap());
-    assert_eq!((first.key().unwrap(), first.shared_value(), first.timestamp()), (None, Some(Bytes::new()), 1_700_000_000_123));
+    assert_eq!(
+        (first.key().unwrap(), first.shared_value(), first.timestamp()),
+        (None, Some(Bytes::new()), 1_700_000_000_123)
+    );
     assert!(first.headers().eq(headers.map(|(name, value)| (name.as_bytes(), value))));
     assert_eq!((second.key().unwrap(), second.value().unwrap(), second.headers().len()), (Some(&[][..]), None, 0));
 }
@@ -102,16 +111,23 @@ async fn typed_keys_are_javas_bytes_and_a_wrong_format_names_the_record() {
     rig.client.producer(&rig.topic).unwrap().for_topic(&typed).send(123, &vec!["é".to_owned()]).await.unwrap();
     let records = soon(rig.client.reader(&typed).unwrap().poll()).await.unwrap();
     let record = records.iter().next().unwrap();
-    assert_eq!((record.raw_key(), record.key().unwrap(), record.value().unwrap()), (Some(&[0, 0, 0, 123][..]), 123, vec!["é".into()]));
+    assert_eq!(
+        (record.raw_key(), record.key().unwrap(), record.value().unwrap()),
+        (Some(&[0, 0, 0, 123][..]), 123, vec!["é".into()])
+    );
     let records = soon(rig.client.reader(&rig.topic).unwrap().poll()).await.unwrap();
     let message = records.iter().next().unwrap().value().unwrap_err().to_string();
-    assert_eq!(message, format!("{}[0], offset 0: the value cannot be decoded: an i64 has 8 bytes, not 6", typed.name()));
+    assert_eq!(
+        message,
+        format!("{}[0], offset 0: the value cannot be decoded: an i64 has 8 bytes, not 6", typed.name())
+    );
 }
 
 #[tokio::test]
 async fn a_batch_leaves_when_it_is_full_or_flushed() {
     let rig = Rig::new(1).await;
-    let producer = rig.client.with(|config| config.linger(millis(100_000)).batch_size(1000)).producer(&rig.topic).unwrap();
+    let producer =
+        rig.client.with(|config| config.linger(millis(100_000)).batch_size(1000)).producer(&rig.topic).unwrap();
     let mut first = producer.enqueue("key", 0).await.unwrap();
     assert!(timeout(QUIET, &mut first).await.is_err());
     for value in 1..60 {
@@ -148,14 +164,19 @@ async fn a_refused_record_stops_its_key_and_no_other() {
     let results: Vec<_> = deliveries.iter().map(|delivery| delivery.result().unwrap()).collect();
     assert!(results.iter().flatten().map(|position| position.offset).eq(0..200));
     let failures = results.iter().filter_map(|result| result.as_ref().err());
-    assert!(failures.skip(1).all(|error| (error.outcome(), error.cause()) == (Outcome::NotWritten, &Error::KeyStopped)));
+    assert!(
+        failures.skip(1).all(|error| (error.outcome(), error.cause()) == (Outcome::NotWritten, &Error::KeyStopped))
+    );
 
     assert_eq!(producer.enqueue("even", 300).await.unwrap_err().cause(), &Error::KeyStopped);
     producer.resume("even");
     producer.enqueue("even", 100).await.unwrap();
     producer.close().await.unwrap();
     let written = rig.read_all().await;
-    assert!(written["even"].iter().copied().eq((0..=100).step_by(2)) && written["odd"].iter().copied().eq((1..300).step_by(2)));
+    assert!(
+        written["even"].iter().copied().eq((0..=100).step_by(2))
+            && written["odd"].iter().copied().eq((1..300).step_by(2))
+    );
 }
 
 #[tokio::test]
@@ -173,7 +194,9 @@ async fn a_record_too_large_to_send_spares_the_earlier_ones() {
 async fn a_missing_or_misnamed_topic_is_named() {
     let client = Rig::new(1).await;
     let client = client.client.with(|config| config.auto_create_topics(false).max_block(millis(2000)));
-    for (name, code) in [("absent", ErrorCode::UnknownTopicOrPartition), ("not a name", ErrorCode::InvalidTopicException)] {
+    for (name, code) in
+        [("absent", ErrorCode::UnknownTopicOrPartition), ("not a name", ErrorCode::InvalidTopicException)]
+    {
         let error = client.producer(&Numbers::new(name)).unwrap().send("key", 0).await.unwrap_err();
         assert_eq!((error.topic(), error.outcome(), error.cause().code()), (name, Outcome::NotWritten, Some(code)));
     }

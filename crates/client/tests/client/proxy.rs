@@ -42,7 +42,11 @@ impl Proxy {
         self.on_request(move |seen| if seen == api { faults.next() } else { None });
     }
 
-    pub fn on_reply<R: Decodable + Encodable + HeaderVersion>(&self, api: ApiKey, mut change: impl FnMut(&mut R) + Send + 'static) {
+    pub fn on_reply<R: Decodable + Encodable + HeaderVersion>(
+        &self,
+        api: ApiKey,
+        mut change: impl FnMut(&mut R) + Send + 'static,
+    ) {
         let edit = move |seen, version, frame| if seen == api { edited(frame, version, &mut change) } else { frame };
         *self.edit.lock() = Some(Box::new(edit));
     }
@@ -110,7 +114,9 @@ impl Proxy {
             ApiKey::Metadata => edited(frame, version, |reply: &mut MetadataResponse| {
                 reply.brokers.iter_mut().for_each(|broker| redirect(&mut broker.host, &mut broker.port));
             }),
-            ApiKey::FindCoordinator => edited(frame, version, |reply: &mut FindCoordinatorResponse| redirect(&mut reply.host, &mut reply.port)),
+            ApiKey::FindCoordinator => {
+                edited(frame, version, |reply: &mut FindCoordinatorResponse| redirect(&mut reply.host, &mut reply.port))
+            }
             _ => frame,
         };
         self.edit.lock().as_mut().map_or(frame.clone(), |edit| edit(api, version, frame))

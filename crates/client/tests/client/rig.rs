@@ -5,6 +5,7 @@ use std::time::Duration;
 use ordlog_client::*;
 use tokio::time::{sleep, timeout};
 
+use crate::embedded::Embedded;
 use crate::proxy::Proxy;
 
 pub type Numbers = Topic<String, i64>;
@@ -20,7 +21,8 @@ pub struct Rig {
     pub address: String,
     pub topic: Numbers,
     pub group: String,
-    pub broker: Option<()>,
+    /// The embedded broker, unless the suite runs on another cluster.
+    pub broker: Option<Embedded>,
 }
 
 pub fn unique(prefix: &str) -> String {
@@ -41,7 +43,13 @@ impl Rig {
     }
 
     pub async fn with_topic(shape: impl FnOnce(NewTopic) -> NewTopic) -> Self {
-        let (address, broker) = (std::env::var("KAFKA_BROKERS").unwrap(), None);
+        let (address, broker) = match std::env::var("KAFKA_BROKERS") {
+            Ok(address) => (address, None),
+            Err(_) => {
+                let broker = Embedded::start();
+                (broker.address.clone(), Some(broker))
+            }
+        };
         let client = Client::new(config(&address)).await.unwrap();
         let topic = Numbers::new(unique("topic"));
         // Kafka listens a moment before all its brokers can be given replicas.
@@ -64,7 +72,10 @@ impl Rig {
     pub async fn write(&self, partition: i32, values: Range<i64>) {
         let producer = self.client.producer(&self.topic).unwrap();
         for value in values {
-            producer.enqueue_with("key", value, &Options { partition: Some(partition), ..Options::default() }).await.unwrap();
+            producer
+                .enqueue_with("key", value, &Options { partition: Some(partition), ..Options::default() })
+                .await
+                .unwrap();
         }
         producer.close().await.unwrap();
     }

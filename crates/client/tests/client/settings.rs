@@ -36,7 +36,9 @@ fn a_wrong_setting_is_named() {
 #[tokio::test]
 async fn idempotence_is_never_given_up_silently() {
     let rig = Rig::new(1).await;
-    for client in [rig.client.with(|config| config.acks(Acks::Leader)), rig.client.with(|config| config.max_in_flight(6))] {
+    for client in
+        [rig.client.with(|config| config.acks(Acks::Leader)), rig.client.with(|config| config.max_in_flight(6))]
+    {
         assert!(client.producer(&rig.topic).err().unwrap().to_string().contains("enable.idempotence=false"));
     }
 }

@@ -2,7 +2,8 @@ use ordlog_protocol::keys::KeyHash::{Crc32, Fnv1a, Murmur2};
 
 #[test]
 fn keys_land_where_other_clients_put_them() {
-    for (key, expected) in [("acc-1", [9, 5, 5]), ("acc-2", [8, 4, 3]), ("acc-3", [11, 15, 5]), ("acc-42", [1, 13, 0])] {
+    for (key, expected) in [("acc-1", [9, 5, 5]), ("acc-2", [8, 4, 3]), ("acc-3", [11, 15, 5]), ("acc-42", [1, 13, 0])]
+    {
         let key = key.as_bytes();
         assert_eq!([Murmur2.partition(key, 12), Murmur2.partition(key, 16), Crc32.partition(key, 12)], expected);
     }

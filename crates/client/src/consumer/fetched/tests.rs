@@ -10,8 +10,16 @@ const CONTROL: u16 = 1 << 5;
 #[derive(Debug, Clone, Copy)]
 enum Step {
     /// A batch of which compaction has kept the records whose bit is set. Producer 0 uses no transactions.
-    Write { producer: i64, count: u8, kept: u8, codec: Codec },
-    End { producer: i64, commit: bool },
+    Write {
+        producer: i64,
+        count: u8,
+        kept: u8,
+        codec: Codec,
+    },
+    End {
+        producer: i64,
+        commit: bool,
+    },
 }
 
 #[derive(Default)]
@@ -25,12 +33,16 @@ struct Log {
 
 impl Log {
     fn append(&mut self, builder: BatchBuilder, id: i64, kept: u8, codec: Codec, flags: u16) -> Vec<i64> {
-        let whole = builder.finish(Codec::None, Producer { id, epoch: 0, base_sequence: 0, transactional: id > 0 }).unwrap();
+        let whole =
+            builder.finish(Codec::None, Producer { id, epoch: 0, base_sequence: 0, transactional: id > 0 }).unwrap();
         let whole = Batch::parse(&whole).unwrap();
-        let records: Vec<_> = batch::Records::new(whole.payload()).flatten().filter(|it| kept >> it.offset_delta & 1 == 1).collect();
+        let records: Vec<_> =
+            batch::Records::new(whole.payload()).flatten().filter(|it| kept >> it.offset_delta & 1 == 1).collect();
         let attributes = whole.header.attributes | flags;
         let header = Header { base_offset: self.end, attributes, record_count: records.len() as i32, ..whole.header };
-        self.bytes.extend(batch::rewrite(header, codec, &records.iter().map(|it| it.encoded).collect::<Vec<_>>().concat()).unwrap());
+        self.bytes.extend(
+            batch::rewrite(header, codec, &records.iter().map(|it| it.encoded).collect::<Vec<_>>().concat()).unwrap(),
+        );
         self.end = header.next_offset();
         records.iter().map(|record| header.base_offset + i64::from(record.offset_delta)).collect()
     }
@@ -39,9 +51,15 @@ impl Log {
         let (mut builder, start) = (BatchBuilder::with_capacity(0), self.end);
         match step {
             Step::Write { producer, count, kept, codec } => {
-                (start..start + i64::from(count)).for_each(|offset| builder.push(offset, None, Some(&offset.to_be_bytes())));
+                (start..start + i64::from(count))
+                    .for_each(|offset| builder.push(offset, None, Some(&offset.to_be_bytes())));
                 let offsets = self.append(builder, producer, kept, codec, 0);
-                if producer == 0 { &mut self.visible } else { &mut self.open.entry(producer).or_insert((start, Vec::new())).1 }.extend(offsets);
+                if producer == 0 {
+                    &mut self.visible
+                } else {
+                    &mut self.open.entry(producer).or_insert((start, Vec::new())).1
+                }
+                .extend(offsets);
             }
             Step::End { producer, commit } => {
                 let Some((first, offsets)) = self.open.remove(&producer) else { return };
@@ -62,7 +80,10 @@ fn any_log() -> impl Strategy<Value = Log> {
     prop::collection::vec(step, 0..20).prop_map(|steps| {
         let mut log = Log::default();
         log.apply(Step::Write { producer: 0, count: 1, kept: 1, codec: Codec::None });
-        steps.into_iter().chain([1, 2].map(|producer| Step::End { producer, commit: true })).for_each(|step| log.apply(step));
+        steps
+            .into_iter()
+            .chain([1, 2].map(|producer| Step::End { producer, commit: true }))
+            .for_each(|step| log.apply(step));
         log.visible.sort();
         log
     })

@@ -1,0 +1,139 @@
+//! The commands that talk to a cluster, be it ordlog or Apache Kafka.
+
+mod consume;
+mod envelope;
+mod escapes;
+mod group;
+mod output;
+mod place;
+mod produce;
+mod topic;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use ordlog_client::{Client, Config};
+pub use output::print;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// A person is waiting, so a cluster that does not answer is reported sooner than the library would.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Subcommand)]
+pub enum Command {
+    Topic(topic::Topic),
+    Produce(produce::Produce),
+    Consume(consume::Consume),
+    Group(group::Group),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Client(#[from] ordlog_client::Error),
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+    #[error("cannot start: {0}")]
+    Setup(io::Error),
+    #[error("{0}")]
+    Refused(String),
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+fn refuse<T>(reason: impl Into<String>) -> Outcome<T> {
+    Err(Failure::Refused(reason.into()))
+}
+
+impl Command {
+    pub fn run(self) -> Outcome<ExitCode> {
+        // The command itself runs on this thread, where it may block on a pipe without stopping the heartbeats.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .map_err(Failure::Setup)?;
+        let result = runtime.block_on(async {
+            match self {
+                Self::Produce(produce) => return produce.run().await,
+                Self::Topic(topic) => topic.run().await?,
+                Self::Consume(consume) => consume.run().await?,
+                Self::Group(group) => group.run().await?,
+            }
+            Ok(ExitCode::SUCCESS)
+        });
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        quietly(result)
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn quietly(result: Outcome<ExitCode>) -> Outcome<ExitCode> {
+    match result {
+        Err(Failure::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::SUCCESS),
+        result => result,
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+struct Common {
+    /// Brokers to connect to, with commas between them [default: localhost:9092]
+    #[arg(short, long, global = true, env = "ORDLOG_BROKERS", value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// A properties file of client settings
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A client setting, by Kafka's name; it beats the file
+    #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = pair)]
+    settings: Vec<(String, String)>,
+    /// Print JSON
+    #[arg(long, global = true, help_heading = "Options")]
+    json: bool,
+}
+
+impl Common {
+    async fn connect(&self) -> Outcome<Client> {
+        self.connect_with(Config::default()).await
+    }
+
+    /// The user's settings beat the command's `defaults`.
+    async fn connect_with(&self, defaults: Config) -> Outcome<Client> {
+        let mut config = self.config.iter().try_fold(defaults.api_timeout(PATIENCE), Config::load)?;
+        if let Some(brokers) = &self.brokers {
+            config = config.bootstrap_servers(brokers.clone());
+        }
+        Ok(Client::new(self.settings.iter().try_fold(config, |config, (name, value)| config.set(name, value))?).await?)
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected a name, then =, then a value")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+/// Is cancelled by the first Ctrl-C or SIGTERM, so that the command can wind up. A second one ends it at once.
+fn interruption() -> Outcome<CancellationToken> {
+    let listen = |kind| signal(kind).map_err(Failure::Setup);
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let token = CancellationToken::new();
+    let trigger = token.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if trigger.is_cancelled() {
+                std::process::exit(130);
+            }
+            trigger.cancel();
+        }
+    });
+    Ok(token)
+}

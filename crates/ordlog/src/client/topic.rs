@@ -1,0 +1,211 @@
+//! `ordlog topic`
+
+use clap::{ArgGroup, Args, Subcommand};
+use ordlog_client::{Admin, Error, NewTopic, Offset, Resource, TopicInfo, TopicPartition};
+use serde_json::json;
+
+use super::output::{Consent, Table, counted, note, report};
+use super::{Common, Outcome, pair};
+
+/// Create, list, describe, alter and delete topics
+#[derive(Args)]
+#[command(after_help = "Examples:\n  ordlog topic create orders -p 12\n  ordlog topic describe orders")]
+pub struct Topic {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Create a topic
+    #[command(after_help = "Example:\n  ordlog topic create balances -p 12 -c cleanup.policy=compact")]
+    Create {
+        topic: String,
+        /// The number of partitions [default: the broker's]
+        #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..))]
+        partitions: Option<i32>,
+        /// The number of copies of each [default: the broker's]
+        #[arg(short, long, value_parser = clap::value_parser!(i16).range(1..))]
+        replicas: Option<i16>,
+        /// A topic setting
+        #[arg(short = 'c', long, value_name = "KEY=VALUE", value_parser = pair)]
+        set: Vec<(String, String)>,
+    },
+    /// List topics
+    #[command(after_help = "Example:\n  ordlog topic list -b broker-1:9092 --json")]
+    List {
+        /// Include the broker's own topics
+        #[arg(long)]
+        internal: bool,
+    },
+    /// Show a topic's partitions and settings
+    #[command(after_help = "Example:\n  ordlog topic describe orders --all")]
+    Describe {
+        topic: String,
+        /// Include the settings that have their default value
+        #[arg(long)]
+        all: bool,
+    },
+    /// Change a topic's settings, or add partitions
+    #[command(
+        after_help = "Examples:\n  ordlog topic alter orders -c retention.ms=604800000\n  ordlog topic alter orders -p 24"
+    )]
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+    Alter {
+        topic: String,
+        /// The new number of partitions, which moves keys and cannot be taken back
+        #[arg(short, long, group = "change")]
+        partitions: Option<i32>,
+        /// A topic setting
+        #[arg(short = 'c', long, group = "change", value_name = "KEY=VALUE", value_parser = pair)]
+        set: Vec<(String, String)>,
+        /// A setting that goes back to its default
+        #[arg(long, group = "change", value_name = "KEY")]
+        unset: Vec<String>,
+    },
+    /// Delete topics and their records, after a preview
+    #[command(after_help = "Example:\n  ordlog topic delete orders --yes")]
+    Delete {
+        #[arg(required = true)]
+        topics: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+impl Topic {
+    pub async fn run(self) -> Outcome {
+        let (admin, json) = (self.common.connect().await?.admin(), self.common.json);
+        match self.verb {
+            Verb::Create { topic, partitions, replicas, set } => {
+                let new = NewTopic::new(&topic).partitions(partitions.unwrap_or(-1)).replicas(replicas.unwrap_or(-1));
+                let new = set.iter().fold(new, |new, (name, value)| new.setting(name.trim(), value.trim()));
+                let count = admin.create_topic(&new).await?.partitions.len();
+                report(
+                    json,
+                    format!("Created {topic} with {}.", counted(count, "partition")),
+                    &json!({ "topic": topic, "partitions": count }),
+                )
+            }
+            Verb::List { internal } => {
+                let topics = admin.topics().await?.into_iter().filter(|topic| internal || !topic.internal);
+                let replicas =
+                    |topic: &TopicInfo| topic.partitions.iter().map(|partition| partition.replicas.len()).max();
+                let rows =
+                    topics.map(|topic| [json!(*topic.name), json!(topic.partitions.len()), json!(replicas(&topic))]);
+                let table = Table::new(["topic", "partitions", "replicas"], rows);
+                report(json, &table, &table)
+            }
+            Verb::Describe { topic, all } => describe(&admin, &topic, all, json).await,
+            Verb::Alter { topic, partitions, set, unset } => {
+                let changes = set.iter().map(|(name, value)| (name.trim(), Some(value.trim())));
+                let changes: Vec<_> = changes.chain(unset.iter().map(|name| (name.trim(), None))).collect();
+                alter(&admin, &topic, &changes, partitions, json).await
+            }
+            Verb::Delete { mut topics, consent } => {
+                topics.sort();
+                topics.dedup();
+                delete(&admin, &topics, &consent, json).await
+            }
+        }
+    }
+}
+
+/// These partitions of the topic, or all of them if none is given.
+pub(super) fn select(topic: &TopicInfo, wanted: &[i32]) -> Outcome<Vec<TopicPartition>> {
+    let count = topic.partitions.len() as i32;
+    if let Some(&missing) = wanted.iter().find(|partition| !(0..count).contains(partition)) {
+        return Err(
+            Error::NoSuchPartition { partition: TopicPartition::new(topic.name.clone(), missing), count }.into()
+        );
+    }
+    Ok(topic.partition_ids().filter(|id| wanted.is_empty() || wanted.contains(&id.partition)).collect())
+}
+
+/// Each partition's first and next offset.
+async fn bounds(admin: &Admin, topic: &TopicInfo) -> Outcome<Vec<(i64, i64)>> {
+    let starts = admin.offsets(topic.partition_ids(), Offset::Start).await?;
+    Ok(starts.into_values().zip(admin.offsets(topic.partition_ids(), Offset::End).await?.into_values()).collect())
+}
+
+async fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Outcome {
+    let topic = admin.topic(name).await?;
+    // A partition without a leader is what someone who describes a topic most needs to see.
+    let led = || {
+        topic
+            .partition_ids()
+            .zip(&topic.partitions)
+            .filter(|(_, partition)| partition.leader.is_some())
+            .map(|(id, _)| id)
+    };
+    let (starts, ends) = (admin.offsets(led(), Offset::Start).await?, admin.offsets(led(), Offset::End).await?);
+    let rows = topic.partition_ids().zip(&topic.partitions).map(|(id, it)| {
+        [
+            json!(id.partition),
+            json!(it.leader),
+            json!(it.replicas),
+            json!(it.in_sync),
+            json!(starts.get(&id)),
+            json!(ends.get(&id)),
+        ]
+    });
+    let partitions = Table::new(["partition", "leader", "replicas", "in_sync", "start", "end"], rows);
+    let settings = admin.settings(Resource::Topic(name)).await?.into_iter().filter(|setting| all || setting.overridden);
+    let settings =
+        Table::new(["setting", "value"], settings.map(|setting| [json!(setting.name), json!(setting.value)]));
+    let text = if settings.rows.is_empty() { partitions.to_string() } else { format!("{partitions}\n\n{settings}") };
+    report(json, text, &json!({ "topic": name, "partitions": partitions, "settings": settings }))
+}
+
+async fn alter(
+    admin: &Admin,
+    name: &str,
+    changes: &[(&str, Option<&str>)],
+    partitions: Option<i32>,
+    json: bool,
+) -> Outcome {
+    let before = admin.topic(name).await?.partitions.len();
+    // Settings go first, since they can be changed back if the rest fails.
+    if !changes.is_empty() {
+        admin.alter_settings(Resource::Topic(name), changes).await?;
+    }
+    let mut after = before;
+    if let Some(total) = partitions {
+        let grown = admin.add_partitions(name, total).await;
+        if grown.is_err() && !changes.is_empty() {
+            note("The settings were changed, but not the partitions.");
+        }
+        after = grown?.partitions.len();
+    }
+    let grown =
+        (after != before).then(|| format!("Raised {name} from {before} to {after} partitions, which moves keys."));
+    let changed = (!changes.is_empty()).then(|| format!("Changed {} of {name}.", counted(changes.len(), "setting")));
+    let text = changed.into_iter().chain(grown).collect::<Vec<_>>().join("\n");
+    report(
+        json,
+        text,
+        &json!({ "topic": name, "partitions": after, "changed": changes.iter().map(|(name, _)| name).collect::<Vec<_>>() }),
+    )
+}
+
+async fn delete(admin: &Admin, names: &[String], consent: &Consent, json: bool) -> Outcome {
+    let mut plan = Table::new(["topic", "partitions", "records"], []);
+    for name in names {
+        let bounds = bounds(admin, &*admin.topic(name).await?).await?;
+        plan.rows.push([
+            json!(name),
+            json!(bounds.len()),
+            json!(bounds.iter().map(|(start, end)| end - start).sum::<i64>()),
+        ]);
+    }
+    let topics = counted(names.len(), "topic");
+    let action = async {
+        for name in names {
+            admin.delete_topic(name).await?;
+        }
+        Ok(())
+    };
+    consent.act(json, &plan, &format!("Delete {topics} for good?"), &format!("Deleted {topics}."), action).await
+}
