@@ -10,6 +10,7 @@ from harness import Broker
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--broker", help="`kafka`, or the path of an ordlog binary")
+    parser.addoption("--ordlog", help="the path of the ordlog binary whose client commands are tested")
     parser.addoption("--full", action="store_true", help="run the whole matrix")
 
 

@@ -16,13 +16,13 @@ LONG_MS = 3 * PATIENCE_S * 1000
 class Group:
     def __init__(self, broker: Broker, topic: str, style: str = "eager") -> None:
         self.broker, self.topic, self.name = broker, topic, unique("balances")
-        self._journal = broker.folder / f"{self.name}.jsonl"
-        self._journal.touch()
+        self.journal = broker.folder / f"{self.name}.jsonl"
+        self.journal.touch()
         self._options = {
             "broker": broker.address,
             "topic": topic,
             "group": self.name,
-            "journal": str(self._journal),
+            "journal": str(self.journal),
             "style": style,
             "instance_id": "",
             "rebootstrap": True,
@@ -36,14 +36,14 @@ class Group:
 
     def processed(self) -> list[Record]:
         """In the order of processing, across members."""
-        return [Record.from_json(json.loads(line)) for line in self._journal.read_bytes().split(b"\n")[:-1]]
+        return [Record.from_json(json.loads(line)) for line in self.journal.read_bytes().split(b"\n")[:-1]]
 
     def await_all(self, wanted: Sequence[Record]) -> list[Record]:
         """Waits until each of these has been processed at least once, and returns all that were."""
 
         def missing() -> int:
             # Counting lines is far cheaper than parsing them.
-            short_by = len(wanted) - self._journal.read_bytes().count(b"\n")
+            short_by = len(wanted) - self.journal.read_bytes().count(b"\n")
             if short_by > 0:
                 return short_by
             return len({(r.key, r.value) for r in wanted} - {(r.key, r.value) for r in self.processed()})

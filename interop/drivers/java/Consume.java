@@ -12,6 +12,8 @@ import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.RangeAssignor;
+import org.apache.kafka.clients.consumer.RoundRobinAssignor;
+import org.apache.kafka.clients.consumer.StickyAssignor;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.errors.FencedInstanceIdException;
 import org.apache.kafka.common.serialization.StringDeserializer;
@@ -38,11 +40,16 @@ final class Consume implements ConsumerRebalanceListener {
     }
 
     private static Map<String, Object> settings(JsonNode options) {
-        boolean eager = options.get("style").asText().equals("eager");
+        Class<?> assignor = switch (options.get("style").asText()) {
+            case "eager" -> RangeAssignor.class;
+            case "roundrobin" -> RoundRobinAssignor.class;
+            case "sticky" -> StickyAssignor.class;
+            default -> CooperativeStickyAssignor.class;
+        };
         Map<String, Object> settings = new HashMap<>(Map.of(
             "bootstrap.servers", options.get("broker").asText(),
             "group.id", options.get("group").asText(),
-            "partition.assignment.strategy", (eager ? RangeAssignor.class : CooperativeStickyAssignor.class).getName(),
+            "partition.assignment.strategy", assignor.getName(),
             "session.timeout.ms", options.get("session_ms").asInt(),
             "max.poll.interval.ms", options.get("max_poll_ms").asInt(),
             "auto.offset.reset", "earliest",

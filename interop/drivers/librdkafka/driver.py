@@ -74,12 +74,15 @@ def reporter(change: str) -> Callable[[Consumer, list[TopicPartition]], None]:
     return lambda _, partitions: report(**{change: [each.partition for each in partitions]})
 
 
+ASSIGNORS = {"eager": "range", "roundrobin": "roundrobin", "cooperative": "cooperative-sticky"}
+
+
 def consume(options: Options) -> None:
     settings = {
         "bootstrap.servers": options["broker"],
         "group.id": options["group"],
         "group.protocol": "classic",
-        "partition.assignment.strategy": "range" if options["style"] == "eager" else "cooperative-sticky",
+        "partition.assignment.strategy": ASSIGNORS[options["style"]],
         "session.timeout.ms": options["session_ms"],
         "max.poll.interval.ms": options["max_poll_ms"],
         "auto.offset.reset": "earliest",

@@ -22,11 +22,11 @@ pub async fn produce(load: &Load) -> Outcome {
         for (key, value) in load.records() {
             pending.push_back(producer.enqueue(Record::new(&*load.topic, value.clone()).key(key.clone())).await?);
             if pending.len() > WINDOW {
-                pending.pop_front().unwrap().await?;
+                let _ = pending.pop_front().unwrap().await?;
             }
         }
         for delivery in pending.drain(..) {
-            delivery.await?;
+            let _ = delivery.await?;
         }
         Ok(())
     })
