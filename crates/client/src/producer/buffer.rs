@@ -209,6 +209,7 @@ impl Buffer {
                 let headers = record.options.headers.iter().map(|(name, value)| (name.as_bytes(), *value));
                 builder.push_with_headers(record.timestamp, record.key, record.value, headers);
                 let added = builder.size() - before;
+                builder.prefetch(added);
                 batch.cost += added;
                 batch.count += 1;
                 self.bytes += added;
