@@ -142,7 +142,9 @@ impl Fetcher {
             fail(config, &mut state, &tenure, error);
             shared.ready.notify_one();
         }
-        if std::mem::take(&mut state.wants_metadata) {
+        if std::mem::take(&mut state.resubscribed) {
+            self.metadata = Refresher::new(shared.client.clone(), false);
+        } else if std::mem::take(&mut state.wants_metadata) {
             self.metadata.hurry();
         }
         let retry_at =
@@ -208,7 +210,7 @@ impl Fetcher {
             state.partitions.entry(id).and_modify(|partition| partition.topic_id = current);
         }
 
-        let Some(subscription) = &state.subscription else { return };
+        let Some(subscription) = state.subscription.as_ref().filter(|_| !state.resubscribed) else { return };
         let topics = subscription.resolve(described.iter().filter_map(|(name, _)| cluster.cached(name)));
         if subscription.names().is_none() && state.topics.is_some() {
             for name in topics.iter().filter(|name| state.topics.as_ref().is_some_and(|before| !before.contains(*name)))

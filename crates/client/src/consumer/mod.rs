@@ -160,7 +160,7 @@ impl<K, V> Consumer<K, V> {
     pub fn subscribe(&mut self, subscription: Subscription) -> Result<()> {
         self.shared.update(|state| {
             require(state.subscription.is_some(), "a consumer that began with assign cannot subscribe")?;
-            (state.subscription, state.topics, state.wants_metadata) = (Some(subscription), None, true);
+            (state.subscription, state.topics, state.resubscribed) = (Some(subscription), None, true);
             Ok(())
         })
     }
@@ -210,7 +210,9 @@ impl<K, V> Consumer<K, V> {
     }
 
     pub fn resume(&mut self, partition: &TopicPartition) -> Result<()> {
-        self.shared.update(|state| state.partition(partition).map(|partition| partition.paused = false))
+        self.shared.update(|state| {
+            state.partition(partition).map(|partition| (partition.paused, partition.answered) = (false, false))
+        })
     }
 
     /// Commits each partition up to its first unfinished record.

@@ -63,6 +63,8 @@ pub(super) struct State {
     /// The topics that this member has assigned as the group's leader, with their partition counts then.
     pub led: BTreeMap<Arc<str>, usize>,
     pub wants_metadata: bool,
+    /// Metadata that is on its way was asked for under another subscription.
+    pub resubscribed: bool,
 
     pub partitions: BTreeMap<TopicPartition, Partition>,
     pub pieces: VecDeque<Piece>,

@@ -128,8 +128,7 @@ impl Cluster {
         });
         let described: Described = described.collect();
         if topics.is_none() {
-            known.topics =
-                described.iter().filter_map(|(name, info)| Some((name.clone(), info.clone().ok()?))).collect();
+            known.topics = described.iter().filter_map(|(name, _)| known.topics.remove_entry(name)).collect();
         }
         Ok(described)
     }
