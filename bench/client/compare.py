@@ -8,8 +8,10 @@ import random
 import statistics
 import subprocess
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle, islice
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,14 +34,15 @@ def output(*command: str) -> str:
 
 
 def samples(size: int) -> str:
-    """10,000 lines of a key, a tab, and `size` bytes of events that compress as JSON does."""
+    """Lines of a key, a tab, and `size` bytes of events that compress as JSON does: 1 MB of values in all."""
     dice = random.Random(1)
 
     def event() -> str:
         kind = dice.choice(["Deposited", "Withdrawn", "Transferred"])
         return json.dumps({"type": kind, "id": f"{dice.getrandbits(48):x}", "amount": dice.randrange(100_000)})
 
-    return "".join(f"acc-{key}\t{''.join(event() for _ in range(size // 40))[:size]}\n" for key in range(10_000))
+    values = ("".join(event() for _ in range(size // 40))[:size] for _ in range(1_000_000 // size))
+    return "".join(f"acc-{key}\t{value}\n" for key, value in enumerate(values))
 
 
 @contextmanager
@@ -80,7 +83,7 @@ def compare_libraries(load: str, options: argparse.Namespace, work: Path) -> Non
 
     # Every consumer reads the same records. Writing them also warms the broker up.
     with topic() as name:
-        run("franz-go", "produce", name)
+        run("java", "produce", name)
         if "consume" in options.actions:
             report("consume", [[run(client, "consume", name) for client in options.clients] for _ in range(options.rounds)])
     if "produce" in options.actions:
@@ -88,28 +91,29 @@ def compare_libraries(load: str, options: argparse.Namespace, work: Path) -> Non
 
 
 def compare_commands(options: argparse.Namespace, work: Path) -> None:
-    lines, chunk = work / "lines", samples(90)
+    lines, count = work / "lines", 10_000_000
     with lines.open("w") as file:
-        file.writelines([chunk] * 1000)
+        file.writelines(islice(cycle(samples(90).splitlines(keepends=True)), count))
 
     def timed(*command: str) -> list[float]:
-        with (work / "out").open("w") as out:
-            subprocess.run([*ON_CLIENT_CORE, "time", "-f", "%e %U %S %M", "-o", str(work / "time"), *command], check=True, stdout=out)
+        time = ["time", "-f", "%e %U %S %M", "-o", str(work / "time")]
+        subprocess.run([*ON_CLIENT_CORE, *time, *command, "-b", BROKER, "-K", "\t"], check=True, stdout=subprocess.DEVNULL, timeout=300)
         wall, user, system, memory = map(float, (work / "time").read_text().split())
         return [wall, user + system, memory / 1024]
 
-    equal = ["-X", "enable.idempotence=true", "-X", "partitioner=murmur2_random", "-X", "batch.size=262144"]
-    results: dict[str, list[list[float]]] = {}
+    writing = ["-X", "enable.idempotence=true", "-X", "partitioner=murmur2_random", "-X", "batch.size=262144"]
+    # A record that is missing makes the reader time out.
+    reading = ["-c", str(count), "-X", "check.crcs=true"]
+    # With its default queue, kcat sleeps for a second each time that the queue fills.
+    unhindered = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000"]
+    results: dict[str, list[list[float]]] = defaultdict(list)
     for _ in range(options.rounds):
-        for tool, produce, consume in [
-            ("ordlog", [ORDLOG, "produce", "{}", str(lines)], [ORDLOG, "consume", "{}"]),
-            ("kcat", ["kcat", "-P", "-t", "{}", "-l", str(lines)], ["kcat", "-C", "-q", "-t", "{}"]),
-        ]:
-            with topic() as name:
-                for action, command in [("produce", [*produce, *equal]), ("consume", [*consume, "-e"])]:
-                    filled = [name if word == "{}" else word for word in command]
-                    results.setdefault(f"{action} {tool}", []).append(timed(*filled, "-b", BROKER, "-K", "\t"))
-            assert (work / "out").stat().st_size == lines.stat().st_size
+        with topic() as name:
+            results["produce kcat"].append(timed("kcat", "-P", "-t", name, "-l", str(lines), *writing))
+            results["consume ordlog"].append(timed(ORDLOG, "consume", name, *reading))
+        with topic() as name:
+            results["produce ordlog"].append(timed(ORDLOG, "produce", name, str(lines), *writing))
+            results["consume kcat"].append(timed("kcat", "-C", "-q", "-t", name, *reading, *unhindered))
     for label, runs in sorted(results.items()):
         wall, cpu, memory = map(statistics.median, zip(*runs, strict=True))
         print(f"{label:15}{wall:6.2f} s {cpu:6.2f} CPU-seconds {memory:5.0f} MiB")

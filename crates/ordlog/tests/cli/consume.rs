@@ -25,7 +25,7 @@ fn json_output_goes_back_into_produce_without_loss() {
 #[test]
 fn offsets_counts_and_formats_follow_kcat() {
     let shell = Shell::new();
-    let line = |number| {
+    let line = |number: i64| {
         format!("{{\"timestamp\":{},\"key\":\"k\",\"value\":\"{number}\"}}\n", 1_700_000_000_000_i64 + number * 1000)
     };
     shell.write("in", (0..6).map(line).collect::<String>());

@@ -33,6 +33,9 @@ use super::{Common, Failure, Outcome, interruption, pair, refuse};
 /// How long a broker gets to create a missing topic.
 const CREATION: Duration = Duration::from_secs(5);
 
+/// Enough to keep three brokers busy.
+const BUFFER_BYTES: usize = 16 << 20;
+
 const EXAMPLES: &str = "\
 Exit status:
   0 everything was written   1 nothing was   3 a part was   4 the fate of some records is unknown
@@ -215,7 +218,7 @@ impl Produce {
     }
 
     async fn connect(&self) -> Outcome<Producer> {
-        let client = self.common.connect().await?;
+        let client = self.common.connect_with(Config::default().buffer_memory(BUFFER_BYTES)).await?;
         let mut client = client.with(|config| self.compression.into_iter().fold(config, Config::compression));
         match client.admin().topic(&self.topic).await {
             Err(error) if error.code() == Some(ErrorCode::UnknownTopicOrPartition) => {
