@@ -76,16 +76,23 @@ def compare_libraries(load: str, options: argparse.Namespace, work: Path) -> Non
             return run(client, "produce", name)
 
     def report(action: str, rounds: list[list[tuple[float, float]]]) -> None:
-        medians = [[statistics.median(figure) for figure in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)]
+        medians = [
+            [statistics.median(figure) for figure in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)
+        ]
         for client, (per_cpu, per_second) in zip(options.clients, medians, strict=True):
             rates = f"{per_cpu / 1e6:6.2f}M per CPU-second {per_second / 1e6:6.2f}M per second"
-            print(f"{load:9}{action:8}{client:13}{rates}  {options.clients[0]} {medians[0][0] / per_cpu:4.1f}x", flush=True)
+            print(
+                f"{load:9}{action:8}{client:13}{rates}  {options.clients[0]} {medians[0][0] / per_cpu:4.1f}x",
+                flush=True,
+            )
 
     # Every consumer reads the same records. Writing them also warms the broker up.
     with topic() as name:
         run("java", "produce", name)
         if "consume" in options.actions:
-            report("consume", [[run(client, "consume", name) for client in options.clients] for _ in range(options.rounds)])
+            report(
+                "consume", [[run(client, "consume", name) for client in options.clients] for _ in range(options.rounds)]
+            )
     if "produce" in options.actions:
         report("produce", [[produce(client) for client in options.clients] for _ in range(options.rounds)])
 
@@ -97,7 +104,12 @@ def compare_commands(options: argparse.Namespace, work: Path) -> None:
 
     def timed(*command: str) -> list[float]:
         time = ["time", "-f", "%e %U %S %M", "-o", str(work / "time")]
-        subprocess.run([*ON_CLIENT_CORE, *time, *command, "-b", BROKER, "-K", "\t"], check=True, stdout=subprocess.DEVNULL, timeout=300)
+        subprocess.run(
+            [*ON_CLIENT_CORE, *time, *command, "-b", BROKER, "-K", "\t"],
+            check=True,
+            stdout=subprocess.DEVNULL,
+            timeout=300,
+        )
         wall, user, system, memory = map(float, (work / "time").read_text().split())
         return [wall, user + system, memory / 1024]
 

@@ -94,7 +94,9 @@ def test_java_and_it_read_each_others_codecs(broker, ordlog, codec):
     output(*ordlog("produce", topic, "-z", codec), stdin=lines)
     broker.tool("console-producer", f"--topic {topic} --compression-codec {codec}", stdin=lines)
     assert output(*ordlog("consume", topic, "-e")) == 2 * lines
-    assert broker.tool("console-consumer", f"--topic {topic} --partition 0 --offset 0 --max-messages 10000").startswith(2 * lines)
+    assert broker.tool("console-consumer", f"--topic {topic} --partition 0 --offset 0 --max-messages 10000").startswith(
+        2 * lines
+    )
 
 
 @pytest.mark.full

@@ -1,4 +1,3 @@
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,25 +14,16 @@ pub async fn produce(load: &Load) -> Outcome {
         .fold(Producer::builder(), |builder, (name, value)| builder.set(name, value))
         .build()
         .await?;
-    let (topic, mut pending) = (Arc::<str>::from(&*load.topic), VecDeque::new());
+    let topic = Arc::<str>::from(&*load.topic);
     // Sending never waits, so the window also keeps it within buffer.memory.
     let window = WINDOW.min((16 << 20) / load.samples[0].1.len());
-    load.produce(async || {
-        for (key, value) in load.records() {
-            loop {
-                match producer.send(ProducerRecord::unassigned(topic.clone()).key(key.clone()).value(value.clone())) {
-                    Err(ProducerError::Backpressure) => tokio::time::sleep(Duration::from_millis(1)).await,
-                    result => break pending.push_back(result?),
-                }
-            }
-            if pending.len() > window {
-                pending.pop_front().unwrap().await?;
+    load.produce_awaiting(window, async |key, value| {
+        loop {
+            match producer.send(ProducerRecord::unassigned(topic.clone()).key(key.clone()).value(value.clone())) {
+                Err(ProducerError::Backpressure) => tokio::time::sleep(Duration::from_millis(1)).await,
+                result => return Ok(result?),
             }
         }
-        for delivery in pending.drain(..) {
-            delivery.await?;
-        }
-        Ok(())
     })
     .await
 }

@@ -1,4 +1,3 @@
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use krafka::consumer::{AutoOffsetReset, IsolationLevel};
@@ -17,18 +16,8 @@ pub async fn produce(load: &Load) -> Outcome {
         .compression(if load.codec == "lz4" { Compression::Lz4 } else { Compression::None })
         .build()
         .await?;
-    let mut pending = VecDeque::new();
-    load.produce(async || {
-        for (key, value) in load.records() {
-            pending.push_back(producer.enqueue(Record::new(&*load.topic, value.clone()).key(key.clone())).await?);
-            if pending.len() > WINDOW {
-                let _ = pending.pop_front().unwrap().await?;
-            }
-        }
-        for delivery in pending.drain(..) {
-            let _ = delivery.await?;
-        }
-        Ok(())
+    load.produce_awaiting(WINDOW, async |key, value| {
+        Ok(producer.enqueue(Record::new(&*load.topic, value.clone()).key(key.clone())).await?)
     })
     .await
 }

@@ -6,12 +6,14 @@ mod krafka;
 mod librdkafka;
 mod ordlog;
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use bytes::Bytes;
 use rustix::time::{ClockId, clock_gettime};
 
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+type Failure = Box<dyn std::error::Error>;
+type Outcome = Result<(), Failure>;
 
 const PARTITIONS: i32 = 12;
 /// How many results a producer's caller leaves unread at most.
@@ -64,11 +66,30 @@ impl Load {
         Ok(())
     }
 
-    /// `poll` gives the number of records that it read, and the bytes of their values.
-    async fn consume(
+    /// For clients that give a future for each record. At most `window` of those are left unread.
+    async fn produce_awaiting<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
         &self,
-        mut poll: impl AsyncFnMut() -> Result<(usize, usize), Box<dyn std::error::Error>>,
+        window: usize,
+        mut send: impl AsyncFnMut(&Bytes, &Bytes) -> Result<F, Failure>,
     ) -> Outcome {
+        let mut pending = VecDeque::new();
+        self.produce(async || {
+            for (key, value) in self.records() {
+                pending.push_back(send(key, value).await?);
+                if pending.len() > window {
+                    pending.pop_front().unwrap().await.map_err(Into::into)?;
+                }
+            }
+            for result in pending.drain(..) {
+                result.await.map_err(Into::into)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// `poll` gives the number of records that it read, and the bytes of their values.
+    async fn consume(&self, mut poll: impl AsyncFnMut() -> Result<(usize, usize), Failure>) -> Outcome {
         let (mut records, mut bytes, mut start) = (0, 0, None);
         while records < 2 * self.count {
             let (more_records, more_bytes) = poll().await?;

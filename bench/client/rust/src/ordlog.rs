@@ -1,5 +1,3 @@
-use std::collections::VecDeque;
-
 use ordlog_client::{Bytes, Client, Config, Topic};
 
 use crate::{Load, Outcome, PARTITIONS, WINDOW, tally};
@@ -10,20 +8,7 @@ async fn connect(settings: &[(&str, &str)]) -> ordlog_client::Result<Client> {
 
 pub async fn produce(load: &Load) -> Outcome {
     let producer = connect(&load.producer_settings()).await?.producer(&Topic::<Bytes, Bytes>::new(&*load.topic))?;
-    let mut pending = VecDeque::new();
-    load.produce(async || {
-        for (key, value) in load.records() {
-            pending.push_back(producer.enqueue(key, value).await?);
-            if pending.len() > WINDOW {
-                pending.pop_front().unwrap().await?;
-            }
-        }
-        for delivery in pending.drain(..) {
-            delivery.await?;
-        }
-        Ok(())
-    })
-    .await
+    load.produce_awaiting(WINDOW, async |key, value| Ok(producer.enqueue(key, value).await?)).await
 }
 
 pub async fn consume(load: &Load) -> Outcome {

@@ -93,7 +93,10 @@ impl Shared {
     }
 
     pub async fn commit_periodically(&self) {
-        while self.client.config.auto_commit {
+        if !self.client.config.auto_commit {
+            return;
+        }
+        loop {
             tokio::time::sleep(self.client.config.auto_commit_interval).await;
             match self.commit(Scope::Automatic).await {
                 Err(error @ Error::Broker { .. }) => self.update(|state| state.problem = Some(error)),

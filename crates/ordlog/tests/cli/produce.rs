@@ -46,7 +46,7 @@ fn unclear_input_is_refused_by_line() {
     for (name, contents, flags, cause) in [
         ("a.csv", "a,b\n1,\"x\n2,y\n", "", "line 2: a quote is opened and never closed"),
         ("a.csv", "a,b\n1,\"x\n2,\"y\"\n", "", "line 2: text follows a closing quote"),
-        ("a.csv", "a,b\n1,2\n\n3\n4,5\n", "", "line 4: it has 1 cells, and the header on line 1 has 2"),
+        ("a.csv", "a,b\n1,2\n\n3\n4,5\n", "", "line 4: it has 1 cell, and the header on line 1 has 2"),
         ("a.csv", "a,b;c\nx,y;z\n", "", "choose with --delimiter"),
         ("a.csv", "acme,1\nzeta,2\n", "", "line 1: \"1\" does not look like a column's name"),
         ("a.csv", "a,a\nx,y\n", "", "two columns named \"a\""),

@@ -6,7 +6,7 @@ use super::cells::{Splitter, UNCLOSED};
 use super::key::{KeyTemplate, position};
 use super::lines::Parser;
 use super::rows::{BadRow, Sink};
-use crate::client::output::note;
+use crate::client::output::{counted, note};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// How many lines are looked at to find the delimiter and the header.
@@ -195,7 +195,10 @@ impl Table {
         };
         let header = self.header_line;
         if cells.len() < named || cells.len() > self.names.len() && cells.iter().enumerate().any(is_stray) {
-            return Err(format!("it has {} cells, and the header on line {header} has {named}", cells.len()));
+            return Err(format!(
+                "it has {}, and the header on line {header} has {named}",
+                counted(cells.len(), "cell")
+            ));
         } else if let Some(column) = cells.iter().enumerate().position(is_stray) {
             return Err(format!("column {} has no name in the header on line {header}", column + 1));
         }
