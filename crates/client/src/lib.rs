@@ -31,6 +31,7 @@ mod config;
 mod consumer;
 mod error;
 mod net;
+pub mod processor;
 mod producer;
 mod topic;
 

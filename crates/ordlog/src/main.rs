@@ -55,7 +55,7 @@ fn main() -> ExitCode {
         Ok(status) => status,
         Err(error) => {
             // With standard error closed, the exit status is all that is left to report with.
-            let _ = writeln!(std::io::stderr(), "error: {}", one_line(&*error));
+            let _ = writeln!(std::io::stderr(), "error: {}", ordlog_client::processor::describe(&*error));
             ExitCode::FAILURE
         }
     }
@@ -83,15 +83,4 @@ fn start_logging(level: LevelFilter) {
         // Reporting a failed write to standard error on standard error would panic.
         .log_internal_errors(false)
         .init();
-}
-
-/// An error followed by those of its causes that it does not already quote.
-fn one_line(error: &dyn Error) -> String {
-    let mut line = error.to_string();
-    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
-        if !line.contains(&cause) {
-            line = format!("{line}: {cause}");
-        }
-    }
-    line
 }

@@ -10,6 +10,7 @@ mod member;
 mod progress;
 mod records;
 mod state;
+mod steering;
 mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ordlog_client::Record;
+use ordlog_client::processor::Job;
+use ordlog_client::{Record, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +38,7 @@ pub enum Data<'a> {
 }
 
 impl<'a> Data<'a> {
-    fn new(bytes: &'a [u8]) -> Self {
+    pub fn new(bytes: &'a [u8]) -> Self {
         str::from_utf8(bytes)
             .map_or_else(|_| Self::Binary { base64: STANDARD.encode(bytes) }, |text| Self::Text(text.into()))
     }
@@ -54,15 +55,29 @@ impl<'a> Data<'a> {
 
 impl<'a> Envelope<'a> {
     pub fn of(record: &Record<'a>) -> Self {
+        let content = (record.raw_key(), record.raw_value());
+        Self::new(record.source(), record.offset(), record.timestamp(), content, record.headers())
+    }
+
+    pub fn of_job(job: &'a Job) -> Self {
+        Self::new(job.source(), job.offset(), job.timestamp(), (job.raw_key(), job.raw_value()), job.headers())
+    }
+
+    fn new(
+        source: &'a TopicPartition,
+        offset: i64,
+        timestamp: i64,
+        (key, value): (Option<&'a [u8]>, Option<&'a [u8]>),
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+    ) -> Self {
         Self {
-            topic: Some(record.topic().into()),
-            partition: Some(record.partition()),
-            offset: Some(record.offset()),
-            timestamp: Some(record.timestamp()),
-            key: record.raw_key().map(Data::new),
-            value: record.raw_value().map(Data::new),
-            headers: record
-                .headers()
+            topic: Some((*source.topic).into()),
+            partition: Some(source.partition),
+            offset: Some(offset),
+            timestamp: Some(timestamp),
+            key: key.map(Data::new),
+            value: value.map(Data::new),
+            headers: headers
                 .map(|(name, value)| Header { key: Data::new(name), value: value.map(Data::new) })
                 .collect(),
         }

@@ -5,8 +5,11 @@ mod envelope;
 mod escapes;
 mod group;
 mod output;
+mod parked;
 mod place;
+mod processing;
 mod produce;
+mod sink;
 mod topic;
 
 use std::io;
@@ -29,12 +32,16 @@ pub enum Command {
     Produce(produce::Produce),
     Consume(consume::Consume),
     Group(group::Group),
+    Sink(sink::Sink),
+    Parked(parked::Parked),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]
     Client(#[from] ordlog_client::Error),
+    #[error(transparent)]
+    Processor(#[from] ordlog_client::processor::ProcessError),
     #[error("cannot write the output: {0}")]
     Output(io::Error),
     #[error("cannot start: {0}")]
@@ -63,6 +70,8 @@ impl Command {
                 Self::Topic(topic) => topic.run().await?,
                 Self::Consume(consume) => consume.run().await?,
                 Self::Group(group) => group.run().await?,
+                Self::Sink(sink) => sink.run().await?,
+                Self::Parked(parked) => parked.run().await?,
             }
             Ok(ExitCode::SUCCESS)
         });

@@ -3,7 +3,12 @@
 
 mod admin;
 mod consume;
+#[path = "../../../client/tests/client/processor/database.rs"]
+mod database;
+mod post;
 mod process;
 mod produce;
 mod serve;
 mod shell;
+mod sink;
+mod wallet;

@@ -1,6 +1,7 @@
 //! `ordlog consume`
 
 mod layout;
+mod post;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -34,6 +35,7 @@ Examples:
   ordlog consume orders -o -10 -f '%p@%o %k: %s\n'
   ordlog consume orders -o s@2026-03-01T09:00:00Z -o e@2026-03-01T10:00:00Z
   ordlog consume orders -g billing -c 100
+  ordlog consume orders -g billing --post http://localhost:8080/orders
   ordlog consume orders -e --json | ordlog produce orders-copy";
 
 /// Print records
@@ -68,6 +70,8 @@ pub struct Consume {
     #[arg(short = 'Z', long, conflicts_with = "json")]
     show_null: bool,
     #[command(flatten)]
+    post: post::Post,
+    #[command(flatten)]
     common: Common,
 }
 
@@ -89,6 +93,9 @@ fn bound(text: &str) -> Result<Bound, String> {
 
 impl Consume {
     pub async fn run(self) -> Outcome {
+        if let (Some(url), Some(group)) = (&self.post.url, &self.group) {
+            return self.post.run(url, &self.topics, group, &self.common).await;
+        }
         let client = self.common.connect_with(Config::default().max_poll_records(RECORDS_PER_WRITE)).await?;
         // Only -g joins a group, so that a look at a topic with an application's settings cannot move its offsets.
         let client = client.with(|config| config.group_id(self.group.clone()));

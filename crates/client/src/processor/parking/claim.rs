@@ -1,0 +1,125 @@
+//! What a partition's owner does with the dead-letter topic.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::DeadLetters;
+use super::letter::{Kind, Letter, NAMES};
+use super::shelf::{Key, Place, Shelf};
+use crate::processor::ProcessError;
+use crate::processor::driver::Outcome;
+use crate::processor::job::Stored;
+use crate::{Offset, TopicPartition};
+
+/// A replay reads this many records at a time, and stops early at this many bytes.
+const REPLAY_RECORDS: usize = 256;
+const REPLAY_BYTES: usize = 256 << 10;
+const MAX_ERROR_BYTES: usize = 2048;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// It is for the handler.
+    Free,
+    /// It must join its key's records in the dead-letter topic.
+    Parked,
+    /// It is there already, or has been dropped.
+    Settled,
+}
+
+#[derive(Clone)]
+pub struct Claim {
+    letters: DeadLetters,
+    /// What all its letters have in common.
+    template: Arc<Letter>,
+    shelf: Arc<Mutex<Shelf>>,
+}
+
+impl DeadLetters {
+    /// Returns once everything that earlier owners parked is known.
+    pub(in crate::processor) async fn claim(self, group: String, id: TopicPartition) -> Result<Claim, ProcessError> {
+        let letter = Letter::new(Kind::Claim, &group, &id);
+        let owner = self.append(&letter, None, None).await?;
+        let shelf = self.shelves.lock().entry((group, id)).or_default().clone();
+        Ok(Claim { letters: self, template: Arc::new(Letter { owner, ..letter }), shelf })
+    }
+}
+
+impl Claim {
+    pub fn standing(&self, record: &Stored) -> Standing {
+        let shelf = self.shelf.lock();
+        let pile = (!shelf.piles.is_empty()).then(|| shelf.piles.get(&record.key().map(Vec::from))).flatten();
+        let Some(pile) = pile else { return Standing::Free };
+        match pile.records.front() {
+            Some(first) if record.replayed && first.offset == record.offset => Standing::Free,
+            _ if record.offset < pile.end => Standing::Settled,
+            Some(_) => Standing::Parked,
+            None => Standing::Free,
+        }
+    }
+
+    pub fn replays(&self) -> Vec<Key> {
+        self.shelf.lock().replays.iter().cloned().collect()
+    }
+
+    /// Without an error, the record is parked only because its key is.
+    pub async fn park(self, record: Arc<Stored>, error: Option<String>) -> Result<Outcome, ProcessError> {
+        let kind = if error.is_some() { Kind::Failed } else { Kind::Behind };
+        let outcome = self.write(kind, &record, error.unwrap_or_default(), 1).await?;
+        let missed = matches!(outcome, Outcome::Finished(_)) && self.standing(&record) != Standing::Settled;
+        Ok(if missed { Outcome::After(Vec::new()) } else { outcome })
+    }
+
+    pub async fn release(self, record: Arc<Stored>) -> Result<Outcome, ProcessError> {
+        self.write(Kind::Release, &record, String::new(), 1).await
+    }
+
+    /// Ends a replay at `record`, which with those behind it makes `queued` records in the lane.
+    pub async fn halt(self, record: Arc<Stored>, error: String, queued: usize) -> Result<Outcome, ProcessError> {
+        self.write(Kind::Halt, &record, error, queued).await
+    }
+
+    async fn write(
+        &self,
+        kind: Kind,
+        record: &Stored,
+        mut error: String,
+        settles: usize,
+    ) -> Result<Outcome, ProcessError> {
+        error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
+        let (offset, timestamp) = (record.offset, record.timestamp);
+        let letter = Letter { kind, offset, timestamp, error, ..Letter::clone(&self.template) };
+        let content = matches!(kind, Kind::Failed | Kind::Behind).then_some(record);
+        self.letters.append(&letter, record.key(), content).await?;
+        Ok(if self.shelf.lock().owner == Some(letter.owner) { Outcome::Finished(settles) } else { Outcome::Fenced })
+    }
+
+    /// Reads the key's first parked records, unless its replay is over.
+    pub fn next_to_replay(&self, key: &Key) -> Option<impl Future<Output = Result<Outcome, ProcessError>> + use<>> {
+        let shelf = self.shelf.lock();
+        let pile = shelf.piles.get(key).filter(|_| shelf.replays.contains(key))?;
+        Some(self.clone().read(pile.records.iter().take(REPLAY_RECORDS).copied().collect()))
+    }
+
+    async fn read(self, places: Vec<Place>) -> Result<Outcome, ProcessError> {
+        let mut reader = self.letters.reader(places.first().map_or(Offset::Start, |place| Offset::At(place.letter)))?;
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        loop {
+            for record in &reader.poll().await? {
+                let Some(place) = places.get(found.len()).filter(|place| place.letter <= record.offset()) else {
+                    continue;
+                };
+                let missing = || ProcessError::Damaged { place: format!("{}@{}", record.source(), place.letter) };
+                let letter = Letter::read(&record)?.filter(|_| place.letter == record.offset()).ok_or_else(missing)?;
+                let mut stored = Stored::copy(&record);
+                (stored.source, stored.offset, stored.timestamp) = (letter.source, letter.offset, letter.timestamp);
+                (stored.headers, stored.replayed) = (stored.headers.into_iter().skip(NAMES.len()).collect(), true);
+                bytes += stored.size();
+                found.push(stored);
+                if found.len() == places.len() || bytes >= REPLAY_BYTES {
+                    return Ok(Outcome::After(found));
+                }
+            }
+        }
+    }
+}
