@@ -39,7 +39,10 @@ async fn deposit(transaction: Transaction, job: Job<i64, Bytes>) -> Outcome {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Outcome {
     let load = std::env::args().nth(1).filter(|load| load != "--bench");
-    let Some(load) = load else { return Ok(println!("run bench/processor/run")) };
+    let Some(load) = load else {
+        println!("run bench/processor/run");
+        return Ok(());
+    };
     let client = Client::connect(std::env::var("KAFKA_BROKERS")?).await?;
     let (topic, stop) = (Topic::<i64, Bytes>::new("processor-bench"), CancellationToken::new());
     let processor = client.processor(&topic, &format!("bench-{}", fastrand::u64(..)));
@@ -56,7 +59,8 @@ async fn main() -> Outcome {
         }
         other => return Err(format!("{other} is not a load").into()),
     };
-    Ok(println!("{load:24}{rate:>10.0} records/s"))
+    println!("{load:24}{rate:>10.0} records/s");
+    Ok(())
 }
 
 async fn fill(client: &Client, topic: &Topic<i64, Bytes>) -> Outcome {

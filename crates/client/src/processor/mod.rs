@@ -53,6 +53,9 @@ pub use version::{Version, Versioned};
 use crate::config::require;
 use crate::{Client, Raw, Topic};
 
+/// A processor at work. It is boxed, since the compiler cannot always tell that a handler's errors leave it `Send`.
+pub type Running = BoxFuture<'static, Result<(), ProcessError>>;
+
 /// A member of a group that has yet to be given its handler.
 #[must_use = "a processor does nothing until it runs"]
 pub struct Processor<K = Raw, V = Raw> {
@@ -126,13 +129,13 @@ impl<K: 'static, V: 'static> Processor<K, V> {
     ///
     /// Delivery is at least once. Dropping the future is like a crash: handlers are cancelled, and what was finished
     /// since the last commit is delivered again.
-    pub async fn run<H, F>(self, handler: H) -> Result<(), ProcessError>
+    pub fn run<H, F>(self, handler: H) -> Running
     where
         H: Fn(Job<K, V>) -> F + Send + Sync + 'static,
         F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
         let runner = Concurrent::new(&self.policy, move |job: Job| handler(job.typed()));
-        self.drive(runner).await
+        self.drive(runner).boxed()
     }
 
     async fn drive(self, runner: impl Runner) -> Result<(), ProcessError> {

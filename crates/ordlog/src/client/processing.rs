@@ -39,8 +39,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Processing {
     /// It drains and commits at Ctrl-C or SIGTERM.
-    pub async fn processor(&self, client: &Client, topic: &str, group: &str) -> Outcome<Processor> {
-        client.admin().topic(topic).await?;
+    pub fn processor(&self, client: &Client, topic: &str, group: &str) -> Outcome<Processor> {
         let order = match self.order {
             None | Some(Ordering::Key) => Order::Key,
             Some(Ordering::Partition) => Order::Partition,

@@ -8,6 +8,7 @@ use crate::shell::Shell;
 on_both_databases!(
     records_are_bound_as_they_are,
     mistakes_are_refused_at_the_start,
+    sinks_share_a_group_only_with_their_like,
     a_parked_key_is_replayed_or_dropped
 );
 
@@ -72,4 +73,19 @@ async fn a_parked_key_is_replayed_or_dropped(database: Database) {
     eventually(async || database.numbers("SELECT v FROM t ORDER BY v").await == [1, 2, 3, 6, 7]).await;
     assert!(sink.stop(Signal::TERM).success(), "{}", sink.stderr());
     assert_eq!(listed(), "[]\n");
+}
+
+async fn sinks_share_a_group_only_with_their_like(database: Database) {
+    let (shell, other) = (Shell::new(), Database::sqlite().await);
+    shell.out("ordlog topic create a -p 4 && seq 100 | sed 's/.*/&:&/' | ordlog produce a -K :");
+    let command = |database: &Database, sql| format!("exec ordlog sink a --to '{}' --sql '{sql}'", database.address);
+    let mut sinks = Vec::new();
+    for database in [&database, &database, &other] {
+        database.execute("CREATE TABLE IF NOT EXISTS t (v INT)").await;
+        sinks.push(shell.start(&command(database, "INSERT INTO t VALUES (:value)")));
+    }
+    for database in [&database, &other] {
+        eventually(async || database.numbers("SELECT v FROM t ORDER BY v").await.into_iter().eq(1..=100)).await;
+    }
+    shell.refuses(&command(&database, "DELETE FROM t"), "pass -g sink-a-");
 }

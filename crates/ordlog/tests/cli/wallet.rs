@@ -121,7 +121,8 @@ async fn balances_are_exact_and_never_negative(database: Database) {
     bank.publish(events - bank.events as u64).await;
     applied(&database, bank.events, &members).await;
     // Whatever would be applied twice has its chance before the lag is gone.
-    let (group, waiting) = (format!("sink-{name}"), Instant::now());
+    let mut groups = client.admin().groups().await.unwrap().into_iter().map(|group| group.name);
+    let (group, waiting) = (groups.find(|group| group.contains(&name)).unwrap(), Instant::now());
     while client.admin().lag(&group).await.unwrap().values().any(|lag| lag.behind() > 0) {
         assert!(waiting.elapsed() < Duration::from_secs(60), "the offsets are not mirrored");
         sleep(Duration::from_millis(100)).await;

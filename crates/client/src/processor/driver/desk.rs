@@ -53,6 +53,8 @@ pub enum Outcome {
     After(Vec<Stored>),
     /// Another member has claimed the partition.
     Fenced,
+    /// It is still to do, and the processor cannot go on.
+    Broken(Box<ProcessError>),
 }
 
 pub enum Done<R> {
@@ -119,7 +121,7 @@ impl<R: Send + 'static> Desk<R> {
         chore: impl Future<Output = Result<Outcome, ProcessError>> + Send + 'static,
     ) {
         self.spawn(lane.tenure, async move {
-            chore.await.map_or_else(|error| Done::Fatal(error.into()), |outcome| Done::Lane(lane, outcome))
+            Done::Lane(lane, chore.await.unwrap_or_else(|error| Outcome::Broken(error.into())))
         });
     }
 
@@ -187,6 +189,10 @@ impl<R: Send + 'static> Desk<R> {
             Outcome::After(records) => {
                 self.scheduler.put_back(lane, records.into_iter().map(|record| Work::Record(record.into())).collect());
             }
+            Outcome::Broken(error) => {
+                self.failure.get_or_insert(*error);
+                self.scheduler.put_back(lane, Vec::new());
+            }
             Outcome::Fenced => drop(self.doubted.insert(lane.tenure)),
         }
     }
@@ -204,8 +210,8 @@ impl<R: Send + 'static> Desk<R> {
             return self.scheduler.retry(lane, later(Instant::now(), self.policy.backoff.pause(attempts)));
         }
         let Some(claim) = self.claim(lane).cloned() else {
-            self.failure.get_or_insert(ProcessError::Exhausted { partition, offset, attempts, cause });
-            return self.scheduler.put_back(lane, Vec::new());
+            let error = ProcessError::Exhausted { partition, offset, attempts, cause };
+            return self.settle(lane, Outcome::Broken(error.into()));
         };
         tracing::warn!("{partition}, offset {offset}: parking its key after {attempts} attempt(s): {cause}");
         if record.replayed {

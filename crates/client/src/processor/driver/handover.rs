@@ -148,10 +148,11 @@ impl<R: Runner> Driver<R> {
     fn commit(&mut self) -> BoxFuture<'static, Result<Commits>> {
         let mut commits = Commits::new();
         for (&tenure, held) in self.desk.held.iter_mut().filter(|(_, held)| held.flow != Flow::Claiming) {
-            // The position passes transaction markers, which would otherwise stay as lag.
-            if let Some(position) = self.consumer.known_position(&held.id) {
-                self.desk.scheduler.reach(tenure, position);
-            }
+            // A position that has gone back belongs to a new topic of the same name, or to a later membership.
+            let position = self.consumer.known_position(&held.id).filter(|position| *position >= held.next_offset);
+            let Some(position) = position else { continue };
+            // It passes transaction markers, which would otherwise stay as lag.
+            self.desk.scheduler.reach(tenure, position);
             let commit = self.desk.scheduler.checkpoint(tenure, &[]).map(|checkpoint| checkpoint.to_commit());
             if let Some(commit) = commit.filter(|commit| held.committed.as_ref() != Some(commit)) {
                 held.committed = None;

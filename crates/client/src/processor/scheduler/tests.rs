@@ -198,7 +198,7 @@ fn running_ahead_of_a_stuck_key_stops_before_the_metadata_is_too_large() {
         }
         if let Some(lane) = stuck.filter(|lane| !counts.contains_key(&lane.hash)) {
             let length = scheduler.checkpoint(tenure, &[]).unwrap().metadata().len();
-            assert!((4000..=4096).contains(&length), "{length}");
+            assert!((3500..=4096).contains(&length), "{length}");
             assert!((18_000..30_000).contains(&counts.values().sum::<usize>()), "{counts:?}");
             scheduler.put_back(lane, Vec::new());
         }

@@ -10,7 +10,7 @@ use super::tables::{CREATE, MARK_REPLAYED, Parameter, Row, STORE};
 use super::{Batch, Database, Fault, Step};
 use crate::processor::error::verdict;
 use crate::processor::runner::too_slow;
-use crate::processor::{HandlerError, Job, ProcessError, Processor, describe};
+use crate::processor::{HandlerError, Job, Processor, Running, describe};
 
 /// A writer looks at a locked database this often and this many times. SQLite's own pauses grow so long that a busy
 /// neighbour would keep it out.
@@ -24,7 +24,7 @@ impl<K: 'static, V: 'static> Processor<K, V> {
     ///
     /// Handlers run one after another on a blocking thread, many to a transaction. One may be called again for a
     /// record whose transaction was rolled back, so it should have no effects outside it.
-    pub async fn run_sqlite<H>(self, mut connection: Connection, handler: H) -> Result<(), ProcessError>
+    pub fn run_sqlite<H>(self, mut connection: Connection, handler: H) -> Running
     where
         H: Fn(&Transaction, Job<K, V>) -> Result<(), HandlerError> + Send + Sync + 'static,
     {
@@ -34,12 +34,16 @@ impl<K: 'static, V: 'static> Processor<K, V> {
         };
         let deadline = Deadline::default();
         let watched = deadline.clone();
-        connection
+        let prepared = connection
             .busy_handler(Some(wait))
             .and_then(|()| connection.progress_handler(CLOCK_INTERVAL, Some(move || watched.has_passed())))
-            .map_err(|error| Fault::unknown(error).into_error())?;
+            .map_err(|error| Fault::unknown(error).into_error());
         let handler = Box::new(move |transaction: &Transaction, job: Job| handler(transaction, job.typed()));
-        self.run_in(Sqlite { connection: Mutex::new(connection), handler, deadline }).await
+        let database = Sqlite { connection: Mutex::new(connection), handler, deadline };
+        Box::pin(async move {
+            prepared?;
+            self.run_in(database).await
+        })
     }
 }
 

@@ -46,7 +46,9 @@ impl Post {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let (http, url) = (Client::builder(TokioExecutor::new()).build(connector), url.clone());
-        let processor = self.processing.processor(&common.connect().await?, topic, group).await?;
+        let client = common.connect().await?;
+        client.admin().topic(topic).await?;
+        let processor = self.processing.processor(&client, topic, group)?;
         Ok(processor.concurrency(self.concurrency).run(move |job| deliver(http.clone(), url.clone(), job)).await?)
     }
 }

@@ -1,21 +1,27 @@
 //! `ordlog sink`
 
+mod group;
 mod statement;
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use clap::Args;
+use ordlog_client::Client;
 use ordlog_client::processor::sql::Postgres;
 use ordlog_client::processor::sql::rusqlite::types::Assign;
 use ordlog_client::processor::sql::rusqlite::{self, Connection, OpenFlags, params_from_iter};
 use ordlog_client::processor::sql::tokio_postgres::types::{self, Format, IsNull, Type, to_sql_checked};
-use ordlog_client::processor::{HandlerError, Processor};
+use ordlog_client::processor::{HandlerError, Processor, describe};
 use statement::{Bound, Field};
 
 use super::processing::Processing;
 use super::{Common, Failure, Outcome, refuse};
+
+/// How long a starting sink waits for SQLite's lock, which the running ones hold most of the time.
+const LOCK_WAIT: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
 Parameters:
@@ -37,11 +43,11 @@ pub struct Sink {
     /// The statement
     #[arg(long, allow_hyphen_values = true)]
     sql: String,
-    /// Sinks of one group share the work, so each statement or database needs its own [default: sink-TOPIC]
+    /// Sinks of one group share the work [default: one for this topic and database, which the database keeps]
     #[arg(short, long)]
     group: Option<String>,
     /// Where the database has no offset yet, go on from the group's
-    #[arg(long)]
+    #[arg(long, requires = "group")]
     adopt_group_offsets: bool,
     #[command(flatten)]
     processing: Processing,
@@ -49,24 +55,35 @@ pub struct Sink {
     common: Common,
 }
 
+fn refused(cause: HandlerError) -> Failure {
+    Failure::Refused(describe(&*cause))
+}
+
 impl Sink {
     pub async fn run(self) -> Outcome {
-        let group = self.group.clone().unwrap_or_else(|| format!("sink-{}", self.topic));
-        let processor = self.processing.processor(&self.common.connect().await?, &self.topic, &group).await?;
-        let processor = processor.adopt_group_offsets(self.adopt_group_offsets);
+        let client = self.common.connect().await?;
+        client.admin().topic(&self.topic).await?;
         match self.to.split_once("://") {
-            Some(("postgres" | "postgresql", _)) => self.fill_postgres(processor).await,
+            Some(("postgres" | "postgresql", _)) => self.fill_postgres(&client).await,
             Some((scheme, _)) => refuse(format!("--to takes postgres://… or an SQLite file, not {scheme}://…")),
-            None => self.fill_sqlite(processor).await,
+            None => self.fill_sqlite(&client).await,
         }
     }
 
-    async fn fill_postgres(self, processor: Processor) -> Outcome {
+    fn processor(&self, client: &Client, group: &str) -> Outcome<Processor> {
+        Ok(self.processing.processor(client, &self.topic, group)?.adopt_group_offsets(self.adopt_group_offsets))
+    }
+
+    async fn fill_postgres(self, client: &Client) -> Outcome {
         let statement = Arc::new(statement::numbered(&self.sql).map_err(Failure::Refused)?);
         // A single statement cannot be disturbed by those of other keys.
         let database = Postgres::connect(&self.to).await?.interleaved();
-        database.check(&statement.0).await?;
-        let running = processor.run_postgres(database, move |transaction, job| {
+        database.client().prepare(&statement.0).await.map_err(|cause| refused(cause.into()))?;
+        let group = match self.group.clone() {
+            Some(group) => group,
+            None => group::in_postgres(database.client(), &self.topic, &self.sql).await.map_err(refused)?,
+        };
+        let running = self.processor(client, &group)?.run_postgres(database, move |transaction, job| {
             let statement = statement.clone();
             async move {
                 let values: Vec<_> = statement.1.iter().map(|field| field.of(&job)).collect();
@@ -77,17 +94,19 @@ impl Sink {
         Ok(running.await?)
     }
 
-    async fn fill_sqlite(self, processor: Processor) -> Outcome {
+    async fn fill_sqlite(self, client: &Client) -> Outcome {
         let open = || -> Result<_, HandlerError> {
             let connection = Connection::open_with_flags(&self.to, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            connection.busy_timeout(LOCK_WAIT)?;
             let statement = connection.prepare(&self.sql)?;
             let name = |index| Field::named(statement.parameter_name(index).unwrap_or("?"));
             let fields = (1..=statement.parameter_count()).map(name).collect::<Result<Vec<_>, _>>()?;
             drop(statement);
-            Ok((connection, fields))
+            let group = self.group.clone().map_or_else(|| group::in_sqlite(&connection, &self.topic, &self.sql), Ok)?;
+            Ok((connection, fields, group))
         };
-        let (connection, fields) = open().or_else(|cause| refuse(format!("{}: {cause}", self.to)))?;
-        let running = processor.run_sqlite(connection, move |transaction, job| {
+        let (connection, fields, group) = open().or_else(|cause| refuse(format!("{}: {cause}", self.to)))?;
+        let running = self.processor(client, &group)?.run_sqlite(connection, move |transaction, job| {
             let mut statement = transaction.prepare_cached(&self.sql)?;
             let mut rows = statement.query(params_from_iter(fields.iter().map(|field| field.of(&job))))?;
             while rows.next()?.is_some() {}

@@ -18,7 +18,7 @@ use super::tables::{CREATE, MARK_REPLAYED, Parameter, Row, STORE};
 use super::{Batch, Database, Fault, Step};
 use crate::net::millis;
 use crate::processor::runner::attempt;
-use crate::processor::{HandlerError, Job, ProcessError, Processor, describe};
+use crate::processor::{HandlerError, Job, ProcessError, Processor, Running, describe};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -59,9 +59,9 @@ impl Postgres {
         Self { interleaved: true, ..self }
     }
 
-    /// Has the server check a statement without running it.
-    pub async fn check(&self, sql: &str) -> Result<(), ProcessError> {
-        self.first.prepared(sql).await.map(drop).map_err(failed)
+    /// The connection, to prepare the database before the processor starts.
+    pub fn client(&self) -> &tokio_postgres::Client {
+        &self.first.client
     }
 }
 
@@ -80,17 +80,18 @@ impl<K: 'static, V: 'static> Processor<K, V> {
     ///
     /// Many records share a transaction. A handler may be called again for a record whose transaction was rolled back,
     /// so it should have no effects outside it.
-    pub async fn run_postgres<H, F>(self, database: Postgres, handler: H) -> Result<(), ProcessError>
+    pub fn run_postgres<H, F>(self, database: Postgres, handler: H) -> Running
     where
         H: Fn(Transaction, Job<K, V>) -> F + Send + Sync + 'static,
         F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
         let (Postgres { connector, first, interleaved }, patience) = (database, self.client.config.session_timeout);
-        // This fails at once if the tables can be neither found nor made.
-        create_tables(&first).await.map_err(failed)?;
         let handler = move |transaction, job: Job| handler(transaction, job.typed());
-        self.run_in(Running { connector, session: Mutex::new(Some(Arc::new(first))), interleaved, patience, handler })
-            .await
+        Box::pin(async move {
+            create_tables(&first).await.map_err(failed)?;
+            let session = Mutex::new(Some(Arc::new(first)));
+            self.run_in(Transactor { connector, session, interleaved, patience, handler }).await
+        })
     }
 }
 
@@ -103,7 +104,7 @@ async fn create_tables(session: &Session) -> Result<(), Error> {
     session.client.batch_execute(&format!("SELECT pg_advisory_xact_lock(hashtext('ordlog_offsets')); {CREATE}")).await
 }
 
-struct Running<H> {
+struct Transactor<H> {
     connector: Connector,
     /// Is taken out while in use, and comes back only in a known state.
     session: Mutex<Option<Arc<Session>>>,
@@ -123,7 +124,7 @@ fn values(with: &[Parameter]) -> Vec<&(dyn ToSql + Sync)> {
     with.iter().map(value).collect()
 }
 
-impl<H, F> Database for Running<H>
+impl<H, F> Database for Transactor<H>
 where
     H: Fn(Transaction, Job) -> F + Send + Sync + 'static,
     F: Future<Output = Result<(), HandlerError>> + Send + 'static,
@@ -159,7 +160,7 @@ where
     }
 }
 
-impl<H, F> Running<H>
+impl<H, F> Transactor<H>
 where
     H: Fn(Transaction, Job) -> F + Sync,
     F: Future<Output = Result<(), HandlerError>>,
