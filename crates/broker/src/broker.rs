@@ -14,6 +14,7 @@ use crate::chores::{self, Bells};
 use crate::cluster::Cluster;
 use crate::commit::{Committer, Proposals};
 use crate::groups::Groups;
+use crate::growth::Warden;
 use crate::net::{self, Endpoint, RequestMemory};
 use crate::node::Node;
 use crate::store::{Sizes, Store};
@@ -72,8 +73,10 @@ impl Broker {
         let engine = Engine::start(settings, disk).await?;
         let cluster = engine.cluster.clone();
         cluster.open().await.map_err(setup)?;
+        let groups = Groups::activate(&cluster).ok_or_else(|| setup("the offsets topic is missing"))?;
         let node = Arc::new(Node {
-            groups: Groups::activate(&cluster).ok_or_else(|| setup("the offsets topic is missing"))?,
+            warden: Warden::new(&cluster.grown_topics(), &groups),
+            groups,
             request_memory: RequestMemory::new(cluster.settings.max_request_bytes),
             large_inflations: Semaphore::new(LARGE_INFLATIONS),
             cluster,
@@ -111,6 +114,7 @@ fn start_timers(node: Arc<Node>) -> JoinSet<()> {
     let mut timers: JoinSet<()> = node.groups.hosts().iter().map(|host| host.clone().keep_time()).collect();
     timers.spawn(async move {
         tokio::join!(
+            node.warden.keep_watch(&node),
             chores::retention::run(&node),
             chores::expiry::expire_producers(&node),
             chores::expiry::expire_offsets(&node)

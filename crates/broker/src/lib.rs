@@ -11,7 +11,8 @@
 //! ```
 //!
 //! A record travels `net` → `api` → `commit` → `shard`, and is read back through `api::fetch`. `store` owns the data
-//! folder, `cluster` the topics, `groups` the coordinators, and `chores` the background work.
+//! folder, `cluster` the topics, `groups` the coordinators, `growth` the order of keys across added partitions,
+//! and `chores` the background work.
 
 mod api;
 mod broker;
@@ -22,6 +23,7 @@ mod commit;
 mod error;
 mod file_shares;
 mod groups;
+mod growth;
 mod net;
 mod node;
 pub mod settings;

@@ -4,12 +4,14 @@ use tokio::sync::Semaphore;
 
 use crate::cluster::Cluster;
 use crate::groups::Groups;
+use crate::growth::Warden;
 use crate::net::RequestMemory;
 
 /// Everything that a request can reach.
 pub struct Node {
     pub cluster: Arc<Cluster>,
     pub groups: Groups,
+    pub warden: Warden,
     pub request_memory: RequestMemory,
     /// Limits the requests that inflate their batches off the network threads.
     pub large_inflations: Semaphore,

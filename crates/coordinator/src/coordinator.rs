@@ -182,7 +182,7 @@ impl Coordinator {
         std::mem::take(&mut self.outbox.effects)
     }
 
-    pub(crate) fn knows(&self, name: &str) -> bool {
+    pub fn knows(&self, name: &str) -> bool {
         self.live.contains_key(name.as_bytes()) || self.ledger.groups.contains_key(name)
     }
 

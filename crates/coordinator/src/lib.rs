@@ -16,6 +16,7 @@ mod deadlines;
 mod effect;
 mod forget;
 mod group;
+mod growth;
 mod ledger;
 mod record;
 mod subscription;
@@ -23,9 +24,11 @@ mod subscription;
 pub use coordinator::Coordinator;
 pub use effect::{Effect, StoreId, Waiter};
 pub use forget::Forget;
+pub use growth::Consumers;
 pub use ledger::{Commit, Reader};
 use ordlog_protocol::{ErrorCode, StrBytes};
 pub use record::RecordError;
+pub use subscription::Subscriptions;
 
 /// The partition of `__consumer_offsets` that holds a group: the one that Kafka picks, from Java's string hash.
 pub fn partition_for(group: &str, partitions: i32) -> i32 {

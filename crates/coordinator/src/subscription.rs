@@ -29,6 +29,10 @@ impl Subscriptions {
         Self::Known(all)
     }
 
+    pub fn includes(&self, topic: &str) -> bool {
+        matches!(self, Self::Known(_)) && self.may_include(topic)
+    }
+
     pub fn may_include(&self, topic: &str) -> bool {
         match self {
             Self::Known(topics) => topics.contains(topic.as_bytes()),

@@ -4,6 +4,7 @@
 
 pub mod batch;
 pub mod compression;
+pub mod extension;
 pub mod frame;
 pub mod keys;
 pub mod varint;

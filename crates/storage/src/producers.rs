@@ -63,6 +63,12 @@ impl Producers {
         Ok(Admission::New)
     }
 
+    /// Where a batch was stored, if this is a retry.
+    pub fn original_offset(&self, batch: &Header) -> Option<i64> {
+        let known = self.0.get(&batch.producer_id).filter(|known| known.epoch == batch.producer_epoch)?;
+        known.original_offset(batch.base_sequence, batch.last_offset_delta)
+    }
+
     pub fn any_idle_since(&self, cutoff_ms: i64) -> bool {
         self.0.values().any(|producer| producer.last_write_ms <= cutoff_ms)
     }
@@ -79,12 +85,16 @@ impl Producers {
 }
 
 impl Producer {
-    fn continue_with(&mut self, batch: Written, now_ms: i64) -> Result<Admission, ErrorCode> {
+    fn original_offset(&self, base_sequence: i32, last_offset_delta: i32) -> Option<i64> {
         let is_same = |earlier: &&Written| {
-            (earlier.base_sequence, earlier.last_offset_delta) == (batch.base_sequence, batch.last_offset_delta)
+            (earlier.base_sequence, earlier.last_offset_delta) == (base_sequence, last_offset_delta)
         };
-        if let Some(original) = self.batches.iter().find(is_same) {
-            return Ok(Admission::Duplicate { base_offset: original.base_offset });
+        self.batches.iter().find(is_same).map(|original| original.base_offset)
+    }
+
+    fn continue_with(&mut self, batch: Written, now_ms: i64) -> Result<Admission, ErrorCode> {
+        if let Some(base_offset) = self.original_offset(batch.base_sequence, batch.last_offset_delta) {
+            return Ok(Admission::Duplicate { base_offset });
         }
         let last = self.batches[0];
         if batch.base_sequence != following_sequence(last.base_sequence, last.last_offset_delta.wrapping_add(1)) {

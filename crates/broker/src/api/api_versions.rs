@@ -1,13 +1,17 @@
-use ordlog_protocol::ErrorCode;
+use ordlog_protocol::extension::{OrdlogRequest, SOFTWARE_NAME};
 use ordlog_protocol::frame::{self, FrameError};
 use ordlog_protocol::messages::api_versions_response::ApiVersion;
 use ordlog_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use ordlog_protocol::{ErrorCode, Request};
 
 use super::{Client, SERVED};
 use crate::net::{Fault, Outbox};
 
-pub async fn handle(_: &Client<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
-    ApiVersionsResponse::default().with_api_keys(advertised().collect())
+pub async fn handle(client: &mut Client<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let software = request.client_software_name;
+    client.is_ordlog = (!software.is_empty()).then(|| software == *SOFTWARE_NAME);
+    let own = (client.is_ordlog == Some(true)).then(|| ApiVersion::default().with_api_key(OrdlogRequest::KEY));
+    ApiVersionsResponse::default().with_api_keys(advertised().chain(own).collect())
 }
 
 /// Answers a version that is too new in the oldest layout, so that the client can step down.

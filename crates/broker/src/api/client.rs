@@ -8,9 +8,12 @@ use ordlog_coordinator::Caller;
 use ordlog_protocol::messages::BrokerId;
 use ordlog_protocol::{Request, frame};
 use tokio::net::TcpStream;
+use tokio::time::Instant;
 
 use super::fetch::Session;
 use crate::cluster::Cluster;
+use crate::growth::Seat;
+use crate::growth::producers::Conduct;
 use crate::net::{Endpoint, Fault};
 use crate::node::Node;
 
@@ -22,7 +25,14 @@ pub struct Client<'a> {
     pub endpoint: Endpoint,
     pub version: i16,
     pub correlation_id: i32,
-    id: String,
+    pub(super) id: String,
+    /// `None` if it has not said, as KafkaJS does not.
+    pub(super) is_ordlog: Option<bool>,
+    pub(super) connected: Instant,
+    pub(super) conduct: Conduct,
+    pub(super) seats: Vec<Arc<Seat>>,
+    /// Set when the connection must end after the replies that it is owed.
+    pub is_dismissed: bool,
     /// In the form that Kafka's tools show.
     host: String,
     pub(super) fetch_session: Option<Box<Session>>,
@@ -39,6 +49,11 @@ impl<'a> Client<'a> {
             version: 0,
             correlation_id: 0,
             id: String::new(),
+            is_ordlog: None,
+            connected: Instant::now(),
+            conduct: Conduct::default(),
+            seats: Vec::new(),
+            is_dismissed: false,
             host,
             fetch_session: None,
         }

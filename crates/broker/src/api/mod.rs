@@ -9,14 +9,16 @@ mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
+mod ordlog;
 mod produce;
 
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use ordlog_protocol::ErrorCode;
-use ordlog_protocol::frame;
+use ordlog_protocol::extension::OrdlogRequest;
+use ordlog_protocol::frame::{self, FrameError};
 use ordlog_protocol::messages::{ApiKey, OffsetCommitResponse};
+use ordlog_protocol::{ErrorCode, Request};
 use ordlog_storage::StorageError;
 
 pub use client::Client;
@@ -138,6 +140,12 @@ pub async fn answer(client: &mut Client<'_>, frame: Bytes, outbox: &mut Outbox) 
         // Boxed, or every connection would carry the state of the largest handler.
         Ok(key) => Box::pin(answer_plain(client, key, frame, outbox)).await,
         Err(Fault::Unsupported(ApiKey::ApiVersions, _)) => api_versions::refuse_version(&frame, outbox),
+        Err(Fault::Frame(FrameError::UnknownApi(OrdlogRequest::KEY))) if frame.get(2..4) == Some(&[0, 0]) => {
+            client.version = 0;
+            let request = client.decode(frame)?;
+            let response = Box::pin(ordlog::handle(client, request)).await;
+            Ok(frame::encode_response(&mut outbox.buffer, client.correlation_id, 0, &response)?)
+        }
         Err(fault) => Err(fault),
     }
 }

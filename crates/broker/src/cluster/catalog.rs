@@ -1,13 +1,15 @@
 //! The topics that clients can see.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use ordlog_protocol::StrBytes;
 use uuid::Uuid;
 
+use crate::growth::producers::StockProducers;
 use crate::settings::{Overrides, TopicSettings};
-use crate::shard::{OFFSETS_TOPIC, Partition};
+use crate::shard::{Growth, OFFSETS_TOPIC, Partition};
 
 /// A topic at one moment. Every change publishes a new one.
 pub struct Topic {
@@ -16,11 +18,18 @@ pub struct Topic {
     pub overrides: Overrides,
     pub settings: TopicSettings,
     pub partitions: Vec<Arc<Partition>>,
+    pub growths: Vec<Growth>,
+    pub stock_producers: Arc<StockProducers>,
 }
 
 impl Topic {
     pub fn partition(&self, index: i32) -> Option<&Arc<Partition>> {
         self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    /// The number of its last ordered growth, or 0.
+    pub fn last_growth(&self) -> u32 {
+        self.growths.len() as u32
     }
 
     pub fn is_internal(&self) -> bool {
@@ -33,12 +42,14 @@ pub(super) struct Catalog {
     pub by_name: HashMap<String, Arc<Topic>>,
     pub by_id: HashMap<Uuid, Arc<Topic>>,
     pub partitions: usize,
+    pub grown: BTreeSet<Uuid>,
 }
 
 impl Catalog {
     pub fn insert(&mut self, topic: Topic) {
         self.remove(topic.id);
         self.partitions += topic.partitions.len();
+        self.grown.extend((topic.last_growth() > 0).then_some(topic.id));
         let topic = Arc::new(topic);
         self.by_name.insert(topic.name.to_string(), topic.clone());
         self.by_id.insert(topic.id, topic);
@@ -46,6 +57,7 @@ impl Catalog {
 
     pub fn remove(&mut self, id: Uuid) {
         if let Some(topic) = self.by_id.remove(&id) {
+            self.grown.remove(&id);
             self.partitions -= topic.partitions.len();
             self.by_name.remove(topic.name.as_str());
         }

@@ -5,9 +5,10 @@ use tokio::sync::MutexGuard;
 use uuid::Uuid;
 
 use super::{Cluster, Topic};
+use crate::clock;
 use crate::error::Refusal;
-use crate::settings::Overrides;
-use crate::shard::{MetadataChange, OFFSETS_TOPIC, ShardId, TopicRecord};
+use crate::settings::{Overrides, Partitioner};
+use crate::shard::{Growth, MetadataChange, OFFSETS_TOPIC, ShardId, TopicRecord};
 
 const MAX_PARTITIONS: usize = 200_000;
 const MAX_NAME_LENGTH: usize = 249;
@@ -61,7 +62,7 @@ impl Controller<'_> {
         let (id, placement) = (Uuid::new_v4(), self.place(partitions.unsigned_abs() as usize).collect());
         self.commit(MetadataChange::PutTopic {
             id,
-            record: TopicRecord { name: name.to_owned(), placement, overrides },
+            record: TopicRecord { name: name.to_owned(), placement, overrides, growths: Vec::new(), is_growing: false },
         })
         .await?;
         Ok(id)
@@ -79,12 +80,17 @@ impl Controller<'_> {
             let message = format!("Topic '{name}' has {current} partitions, so {partitions} would not be an increase.");
             return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
         }
-        self.check_room(added).map(|()| added)
+        self.check_room(added)?;
+        plan_growth(topic, partitions).map(|_| added)
     }
 
     pub async fn grow_topic(&self, topic: &Topic, partitions: i32) -> Result<(), Refusal> {
         let mut record = record_of(topic);
         record.placement.extend(self.place(self.check_growth(topic, partitions)?));
+        if let Some(growth) = plan_growth(topic, partitions)? {
+            record.growths.push(growth);
+            record.is_growing = true;
+        }
         self.commit(MetadataChange::PutTopic { id: topic.id, record }).await
     }
 
@@ -133,9 +139,42 @@ impl Controller<'_> {
     }
 }
 
+/// How a topic would grow in order, unless it is set to grow as on Kafka.
+fn plan_growth(topic: &Topic, to: i32) -> Result<Option<Growth>, Refusal> {
+    let (name, from) = (&topic.name, topic.partitions.len() as i32);
+    if !topic.settings.ordered_growth {
+        return Ok(None);
+    }
+    if topic.settings.compact {
+        let message = format!(
+            "Topic '{name}' is compacted, and a key's old value would outlive its tombstone in another partition. \
+             Move to a new topic with `ordlog topic migrate`."
+        );
+        return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+    }
+    let hashes = topic.settings.partitioner != Partitioner::Custom;
+    let (is_multiple, producers) = (hashes && to % from == 0, topic.stock_producers.client_ids());
+    if !is_multiple && !producers.is_empty() {
+        let multiple = format!("Grow to {}, a multiple of {from}, or stop", (to / from + 1) * from);
+        let message = format!(
+            "Growing topic '{name}' from {from} to {to} partitions would reorder keys while their producers are \
+             connected. {} these producers for the moment of the growth: {producers:?}.",
+            if hashes { &multiple } else { "Stop" }
+        );
+        return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+    }
+    Ok(Some(Growth { from, to, is_multiple, started_ms: clock::unix_ms() }))
+}
+
 fn record_of(topic: &Topic) -> TopicRecord {
     let placement = topic.partitions.iter().map(|partition| partition.shard).collect();
-    TopicRecord { name: topic.name.to_string(), placement, overrides: topic.overrides.clone() }
+    TopicRecord {
+        name: topic.name.to_string(),
+        placement,
+        overrides: topic.overrides.clone(),
+        growths: topic.growths.clone(),
+        is_growing: false,
+    }
 }
 
 /// A name becomes part of a path, so this is also what keeps files inside the data folder.

@@ -54,6 +54,11 @@ impl Cluster {
         topics
     }
 
+    pub fn grown_topics(&self) -> Vec<Arc<Topic>> {
+        let catalog = self.catalog.read();
+        catalog.grown.iter().filter_map(|id| catalog.by_id.get(id).cloned()).collect()
+    }
+
     pub fn partition(&self, topic: &str, index: i32) -> Result<Arc<Partition>, ErrorCode> {
         let catalog = self.catalog.read();
         catalog

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{Cluster, Topic};
 use crate::commit::Receipt;
-use crate::shard::{Command, MetadataChange, OFFSETS_TOPIC, PartitionKey, ShardId, TopicRecord};
+use crate::shard::{Command, GateChange, Growth, MetadataChange, OFFSETS_TOPIC, PartitionKey, ShardId, TopicRecord};
 
 impl Cluster {
     pub(super) async fn settle(&self) -> Result<(), ErrorCode> {
@@ -23,6 +23,7 @@ impl Cluster {
         }
         let mut receipts: Vec<_> = deleted.iter().flat_map(|(&id, name)| self.drop_topic(id, name)).collect();
         receipts.extend(changed.iter().map(|(id, record)| self.ensure_partitions(*id, record)));
+        receipts.extend(changed.iter().filter_map(|(id, record)| self.set_gates(*id, record)));
         for receipt in receipts {
             receipt.outcome().await?;
         }
@@ -36,6 +37,32 @@ impl Cluster {
         self.proposals.propose_all(by_shard.into_iter().map(|(shard, indexes)| {
             (shard, Command::EnsurePartitions { topic, name: record.name.as_str().into(), indexes: indexes.into() })
         }))
+    }
+
+    /// Marks, holds and starting commits are all durable before any client can see the new count.
+    fn set_gates(&self, topic: Uuid, record: &TopicRecord) -> Option<Receipt> {
+        let &Growth { from, to, is_multiple, .. } = record.growths.last().filter(|_| record.is_growing)?;
+        let gates = (0..).zip(&record.placement).map(|(index, &shard)| {
+            let change = GateChange::Grow {
+                growth: record.growths.len() as u32,
+                partitions: to,
+                is_multiple,
+                is_new: index >= from,
+            };
+            (shard, Command::Gate { of: PartitionKey { topic, index }, change: Box::new(change) })
+        });
+        let offsets = self.topic(OFFSETS_TOPIC);
+        let starts = offsets.iter().flat_map(|offsets| &offsets.partitions).map(|partition| {
+            (
+                partition.shard,
+                Command::StartOffsets {
+                    within: partition.key,
+                    topic: record.name.as_str().into(),
+                    partitions: from..to,
+                },
+            )
+        });
+        Some(self.proposals.propose_all(gates.chain(starts).collect::<Vec<_>>().into_iter()))
     }
 
     fn drop_topic(&self, topic: Uuid, name: &str) -> Vec<Receipt> {
@@ -54,16 +81,25 @@ impl Cluster {
 
     pub(super) fn publish_all(&self) {
         let topics = self.store.metadata(|metadata| metadata.topics.clone());
-        topics.into_iter().for_each(|(id, record)| self.publish(id, record));
+        topics.into_iter().filter(|(_, record)| !record.is_growing).for_each(|(id, record)| self.publish(id, record));
     }
 
     /// Does nothing until every partition exists.
-    fn publish(&self, id: Uuid, TopicRecord { name, placement, overrides }: TopicRecord) {
+    fn publish(&self, id: Uuid, TopicRecord { name, placement, overrides, growths, .. }: TopicRecord) {
         let find = |(index, &shard)| self.store.shard(shard).partition(PartitionKey { topic: id, index });
         let Some(partitions) = (0..).zip(&placement).map(find).collect::<Option<Vec<_>>>() else { return };
         let settings = self.topic_settings(&overrides);
         let roll = RollPolicy { bytes: settings.segment_bytes, ms: settings.segment_ms };
         partitions.iter().for_each(|partition| partition.log.set_roll_policy(roll));
-        self.catalog.write().insert(Topic { id, name: name.into(), overrides, settings, partitions });
+        let stock_producers = self.topic_by_id(id).map(|earlier| earlier.stock_producers.clone()).unwrap_or_default();
+        self.catalog.write().insert(Topic {
+            id,
+            name: name.into(),
+            overrides,
+            settings,
+            partitions,
+            growths,
+            stock_producers,
+        });
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::clock;
 use crate::commit::{Proposals, Receipt};
-use crate::shard::{Command, Partition};
+use crate::shard::{Command, Partition, Placement};
 
 pub struct Host {
     partition: Arc<Partition>,
@@ -94,7 +94,10 @@ impl Host {
     }
 
     pub fn append(&self, batch: Vec<u8>) -> Receipt {
-        self.proposals.propose(self.partition.shard, Command::Append { to: self.partition.key, batch: batch.into() })
+        self.proposals.propose(
+            self.partition.shard,
+            Command::Append { to: self.partition.key, batch: batch.into(), placement: Placement::Unkeyed },
+        )
     }
 
     pub fn forget(&self, which: Vec<Forget>) -> Receipt {

@@ -80,6 +80,11 @@ async fn converse(client: &mut Client<'_>, pipeline: &mut Pipeline, outbox: &mut
             if api::is_pipelined(&frame) {
                 pipeline.requests.push_back((api::begin(client, frame).await?, size));
                 pipeline.bytes += size;
+                if client.is_dismissed {
+                    pipeline.drain(stream, outbox).await?;
+                    inbox.discard_rest().await;
+                    return Ok(());
+                }
             } else {
                 pipeline.drain(stream, outbox).await?;
                 api::answer(client, frame, outbox).await?;

@@ -127,6 +127,19 @@ impl<'a> Inbox<'a> {
         outcome
     }
 
+    /// Ends the connection without a reset, which could cost the client the replies that it has not read.
+    pub async fn discard_rest(self) {
+        let _ = rustix::net::shutdown(self.stream, rustix::net::Shutdown::Write);
+        let mut scratch = vec![0; LARGEST_FREE_FRAME];
+        let discard = async {
+            while let Ok(1..) =
+                self.stream.async_io(Interest::READABLE, || Ok(rustix::io::read(self.stream, &mut scratch[..])?)).await
+            {
+            }
+        };
+        let _ = tokio::time::timeout(STALL_LIMIT, discard).await;
+    }
+
     pub fn holds_memory(&self) -> bool {
         self.permit.is_some()
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ordlog_protocol::compression::Codec;
+use ordlog_protocol::keys::KeyHash;
 
 use super::topic::TopicSetting;
 use super::value::{items, number};
@@ -43,6 +44,17 @@ pub struct TopicSettings {
     pub min_cleanable_dirty_ratio: f64,
     /// `None` keeps the producer's codec.
     pub compression: Option<Codec>,
+    pub ordered_growth: bool,
+    pub partitioner: Partitioner,
+}
+
+/// How a topic's producers place keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Partitioner {
+    /// By some hash, modulo the partition count.
+    Any,
+    Declared(KeyHash),
+    Custom,
 }
 
 impl TopicSettings {
@@ -109,6 +121,14 @@ impl Settings {
             min_compaction_lag_ms: number(&value("min.compaction.lag.ms")),
             max_compaction_lag_ms: number(&value("max.compaction.lag.ms")),
             min_cleanable_dirty_ratio: number(&value("min.cleanable.dirty.ratio")),
+            ordered_growth: value("ordered.growth").eq_ignore_ascii_case("true"),
+            partitioner: match value("key.partitioner").as_str() {
+                "murmur2" => Partitioner::Declared(KeyHash::Murmur2),
+                "crc32" => Partitioner::Declared(KeyHash::Crc32),
+                "fnv1a" => Partitioner::Declared(KeyHash::Fnv1a),
+                "custom" => Partitioner::Custom,
+                _ => Partitioner::Any,
+            },
             compression: match value("compression.type").as_str() {
                 "producer" => None,
                 "uncompressed" => Some(Codec::None),

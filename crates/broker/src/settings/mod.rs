@@ -25,7 +25,7 @@ use java_properties::{LineContent, PropertiesIter};
 
 pub use describe::{Description, Synonym};
 pub use error::{SettingError, Warning};
-pub use layers::{Layers, Overrides, Source, TopicSettings};
+pub use layers::{Layers, Overrides, Partitioner, Source, TopicSettings};
 use topic::TopicSetting;
 pub use topic::{MAX_VALUE_BYTES, check_dynamic_setting, check_topic_setting, list_default};
 pub use value::items;

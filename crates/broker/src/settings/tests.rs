@@ -41,6 +41,8 @@ fn a_topic_has_kafkas_defaults() {
         max_compaction_lag_ms: i64::MAX,
         min_cleanable_dirty_ratio: 0.5,
         compression: None,
+        ordered_growth: true,
+        partitioner: Partitioner::Any,
     };
     assert_eq!(topic_with(&Settings::default(), &[]), expected);
 }

@@ -56,6 +56,7 @@ pub const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 const UNLIMITED: &str = "9223372036854775807";
 const WEEK_MS: &str = "604800000";
 const NO_TIERS: Effect = Effect::Unsupported("ordlog has no tiered storage");
+const PARTITIONERS: &[&str] = &["any", "murmur2", "crc32", "fnv1a", "custom"];
 const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
 
 #[rustfmt::skip]
@@ -69,6 +70,8 @@ pub(super) static TOPIC_SETTINGS: &[TopicSetting] = {
             Does("The codec of stored batches; producer keeps them as they were sent.")),
         setting("delete.retention.ms", Long(0), "86400000", &[same("log.cleaner.delete.retention.ms")],
             Does("How long a tombstone outlives its first compaction.")),
+        setting("key.partitioner", OneOf(PARTITIONERS), "any", &[same("log.key.partitioner")],
+            Does("The hash that places keys; a record that another one misplaced is refused. With custom, no growth counts as a multiple.")),
         setting("max.compaction.lag.ms", Long(1), UNLIMITED, &[same("log.cleaner.max.compaction.lag.ms")],
             Does("The age at which a record is due for compaction, however few others are.")),
         setting("max.message.bytes", Int(0), "1048588", &[same("message.max.bytes")],
@@ -85,6 +88,8 @@ pub(super) static TOPIC_SETTINGS: &[TopicSetting] = {
             Does("How long a record is safe from compaction.")),
         setting("min.insync.replicas", Int(1), "1", &[same("min.insync.replicas")],
             Does("The copies that acks=all requires, if the topic has that many.")),
+        setting("ordered.growth", Boolean, "true", &[same("log.ordered.growth")],
+            Does("Whether adding partitions keeps each key in order; false is Kafka's behaviour.")),
         setting("retention.bytes", Long(i64::MIN), "-1", &[same("log.retention.bytes")],
             Does("The size beyond which a partition's oldest segments are deleted; -1 is no limit.")),
         setting("retention.ms", Long(-1), WEEK_MS,

@@ -1,11 +1,14 @@
 //! What the journal stores. This is a stored format: variants keep their places, and new ones go last.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use ordlog_coordinator::Forget;
 use ordlog_protocol::ErrorCode;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::gate::{GateChange, Placement};
 use super::metadata::MetadataChange;
 
 pub type ShardId = u16;
@@ -35,6 +38,7 @@ pub enum Command {
     Append {
         to: PartitionKey,
         batch: Bytes,
+        placement: Placement,
     },
     AdvanceStart {
         of: PartitionKey,
@@ -57,6 +61,16 @@ pub enum Command {
         topic: Uuid,
     },
     Metadata(Box<MetadataChange>),
+    Gate {
+        of: PartitionKey,
+        change: Box<GateChange>,
+    },
+    /// Commits offset 0 of these new partitions for the groups that use their topic.
+    StartOffsets {
+        within: PartitionKey,
+        topic: Box<str>,
+        partitions: Range<i32>,
+    },
 }
 
 impl Command {

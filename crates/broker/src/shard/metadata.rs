@@ -26,6 +26,26 @@ pub struct TopicRecord {
     /// The shard of each partition.
     pub placement: Vec<ShardId>,
     pub overrides: Overrides,
+    /// Those that keep order. The first has number 1.
+    pub growths: Vec<Growth>,
+    /// The last of them may not have reached the shards yet.
+    pub is_growing: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Growth {
+    pub from: i32,
+    pub to: i32,
+    /// Keys move only from old partitions to new ones.
+    pub is_multiple: bool,
+    pub started_ms: i64,
+}
+
+impl Growth {
+    /// Whether stragglers are looked for. By default, every stock client has refreshed its metadata in half this time.
+    pub fn is_watched(&self, now_ms: i64) -> bool {
+        now_ms.saturating_sub(self.started_ms) < 10 * 60 * 1000
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,6 +72,7 @@ impl Metadata {
                 for id in ids {
                     self.unsettled.remove(&id);
                     self.deleted.remove(&id);
+                    self.topics.entry(id).and_modify(|record| record.is_growing = false);
                 }
             }
             MetadataChange::SetDefaults { node, overrides } => {

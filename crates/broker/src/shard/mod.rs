@@ -5,8 +5,10 @@
 //! entries give the same state, whether they come from requests or from the journal after a crash.
 
 mod command;
+mod gate;
 mod metadata;
 mod partition;
+mod readers;
 mod replica;
 mod snapshot;
 
@@ -22,8 +24,10 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub use command::{Applied, Command, Entry, Outcome, PartitionKey, ShardId};
-pub use metadata::{Metadata, MetadataChange, TopicRecord};
+pub use gate::{Fetcher, Gate, GateChange, Holds, Mark, Pass, Passage, Placement};
+pub use metadata::{Growth, Metadata, MetadataChange, TopicRecord};
 pub use partition::{Partition, Signal};
+pub use readers::{Evidence, Reading};
 use replica::Replica;
 pub use snapshot::{ShardSnapshot, restore};
 
@@ -104,7 +108,9 @@ impl Shard {
         let (site, missing) = (&*self.site, ErrorCode::UnknownTopicOrPartition);
         let replicas = &mut state.replicas;
         match command {
-            Command::Append { to, batch } => return replicas.get_mut(&to).ok_or(missing)?.append(site, entry, &batch),
+            Command::Append { to, batch, placement } => {
+                return replicas.get_mut(&to).ok_or(missing)?.append(site, entry, &batch, placement);
+            }
             Command::AdvanceStart { of, offset } => {
                 return Ok(replicas.get(&of).ok_or(missing)?.advance_start(site, offset));
             }
@@ -118,11 +124,15 @@ impl Shard {
                 let (folder, name) = (site.topic_folder(topic, &name), Arc::<str>::from(name));
                 for key in indexes.into_iter().map(|index| PartitionKey { topic, index }) {
                     let log = || Log::new(site.volume.clone(), folder.clone(), key.index);
-                    replicas.entry(key).or_insert_with(|| Replica::new(site, self.id, key, name.clone(), log()));
+                    replicas.entry(key).or_insert_with(|| Replica::new(site, self.id, key, name.clone(), log(), None));
                 }
             }
             Command::DropTopic { topic } => {
                 replicas.extract_if(|key, _| key.topic == topic).for_each(|(_, replica)| replica.close(site));
+            }
+            Command::Gate { of, change } => replicas.get(&of).ok_or(missing)?.partition.change_gate(*change),
+            Command::StartOffsets { within, topic, partitions } => {
+                replicas.get_mut(&within).ok_or(missing)?.start_offsets(site, entry, &topic, partitions)?;
             }
             Command::Metadata(change) => return Ok(state.metadata.apply(*change)),
         }

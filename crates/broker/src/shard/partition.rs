@@ -1,13 +1,17 @@
 //! A partition as requests see it, and the way a waiting fetch hears of its records.
 
+use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use ordlog_coordinator::Coordinator;
 use ordlog_storage::log::{Bounds, Log};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::{PartitionKey, ShardId};
+use super::readers::Readers;
+use super::{Gate, GateChange, PartitionKey, ShardId};
 
 pub struct Partition {
     pub key: PartitionKey,
@@ -15,7 +19,12 @@ pub struct Partition {
     pub log: Log,
     /// The groups that a partition of the offsets topic holds.
     pub coordinator: Option<Arc<Mutex<Coordinator>>>,
-    pub(super) watchers: Mutex<Vec<(Weak<Signal>, usize)>>,
+    pub readers: Readers,
+    pub ungated_crossings: AtomicU64,
+    gate: Mutex<Gate>,
+    /// Counts the gate's changes. While it is 0 the topic has never grown, and nothing need look at the gate.
+    gate_changes: AtomicU64,
+    watchers: Mutex<Vec<(Weak<Signal>, usize)>>,
 }
 
 /// Tells one fetcher which of its partitions have changed.
@@ -26,6 +35,40 @@ pub struct Signal {
 }
 
 impl Partition {
+    pub(super) fn new(
+        key: PartitionKey,
+        shard: ShardId,
+        log: Log,
+        coordinator: Option<Arc<Mutex<Coordinator>>>,
+        gate: Option<Gate>,
+    ) -> Self {
+        let (readers, ungated_crossings, watchers) = Default::default();
+        let (gate_changes, gate) = (u64::from(gate.is_some()).into(), gate.unwrap_or_default().into());
+        Self { key, shard, log, coordinator, readers, ungated_crossings, gate, gate_changes, watchers }
+    }
+
+    pub fn gate(&self) -> impl Deref<Target = Gate> {
+        self.gate.lock()
+    }
+
+    pub fn gate_changes(&self) -> u64 {
+        self.gate_changes.load(SeqCst)
+    }
+
+    pub fn has_gate(&self) -> bool {
+        self.gate_changes() > 0
+    }
+
+    pub(super) fn gate_mut(&self) -> Option<MutexGuard<'_, Gate>> {
+        self.has_gate().then(|| self.gate.lock())
+    }
+
+    pub(super) fn change_gate(&self, change: GateChange) {
+        self.gate.lock().apply(change, self.log.bounds().end);
+        self.gate_changes.fetch_add(1, SeqCst);
+        self.wake_watchers();
+    }
+
     /// Raises `token` on `signal`, once, when the log is no longer as `seen`.
     pub fn watch(&self, signal: &Arc<Signal>, token: usize, seen: Bounds) {
         let mut watchers = self.watchers.lock();
@@ -38,7 +81,7 @@ impl Partition {
         watchers.push((Arc::downgrade(signal), token));
     }
 
-    pub(super) fn wake_watchers(&self) {
+    pub fn wake_watchers(&self) {
         for (signal, token) in self.watchers.lock().drain(..) {
             if let Some(signal) = signal.upgrade() {
                 signal.raise(token);

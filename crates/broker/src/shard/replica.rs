@@ -1,16 +1,18 @@
 //! A partition as its shard sees it: the only way in which it changes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ordlog_coordinator::{Coordinator, Forget};
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::batch::{Batch, BatchBuilder, Producer, Records};
 use ordlog_protocol::compression::Codec;
+use ordlog_protocol::extension::STALE_PLACEMENT;
 use ordlog_storage::log::Log;
 use ordlog_storage::producers::{Admission, Producers};
 use parking_lot::Mutex;
 
-use super::{Applied, Entry, OFFSETS_TOPIC, Outcome, Partition, PartitionKey, ShardId, Site};
+use super::{Applied, Entry, Gate, OFFSETS_TOPIC, Outcome, Partition, PartitionKey, Placement, ShardId, Site};
 
 /// A tail of this size is worth a write of its own.
 const LONG_TAIL_BYTES: usize = 256 << 10;
@@ -23,22 +25,37 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub fn new(site: &Site, shard: ShardId, key: PartitionKey, topic_name: Arc<str>, log: Log) -> Self {
+    pub fn new(
+        site: &Site,
+        shard: ShardId,
+        key: PartitionKey,
+        topic_name: Arc<str>,
+        log: Log,
+        gate: Option<Gate>,
+    ) -> Self {
         let coordinator = || Arc::new(Mutex::new(Coordinator::new(site.group_limits.clone(), fastrand::u64(..))));
         let coordinator = (&*topic_name == OFFSETS_TOPIC).then(coordinator);
-        let partition = Arc::new(Partition { key, shard, log, coordinator, watchers: Mutex::default() });
+        let partition = Arc::new(Partition::new(key, shard, log, coordinator, gate));
         Self { partition, topic_name, producers: Producers::default() }
     }
 
-    pub fn append(&mut self, site: &Site, entry: &Entry, bytes: &[u8]) -> Outcome {
+    pub fn append(&mut self, site: &Site, entry: &Entry, bytes: &[u8], placement: Placement) -> Outcome {
         let batch = Batch::parse(bytes).map_err(|error| error.code())?;
         let log = &self.partition.log;
         let bounds = log.bounds();
+        let mut gate = self.partition.gate_mut();
+        if gate.as_ref().is_some_and(|gate| gate.is_stale(placement)) {
+            let first = self.producers.original_offset(&batch.header).ok_or(STALE_PLACEMENT)?;
+            return Ok(Applied { first, start_offset: bounds.start });
+        }
         let admission = self.producers.admit(&batch.header, bounds.end, entry.time_ms, entry.after_refusal)?;
         if let Admission::Duplicate { base_offset } = admission {
             return Ok(Applied { first: base_offset, start_offset: bounds.start });
         }
         let unwritten = log.append(bytes, &batch.header, entry.term, entry.time_ms);
+        if let Some(mut gate) = gate.take() {
+            gate.note_batch(placement, batch.header.record_count.unsigned_abs(), log.bounds().end);
+        }
         if (LONG_TAIL_BYTES..LONG_TAIL_BYTES + bytes.len()).contains(&unwritten) {
             site.awaiting_io.lock().push(self.partition.clone());
         }
@@ -64,9 +81,23 @@ impl Replica {
         for keys in keys.unwrap_or_default().chunks(TOMBSTONES_IN_A_BATCH) {
             let mut batch = BatchBuilder::with_capacity(0);
             keys.iter().for_each(|key| batch.push(entry.time_ms, Some(key), None));
-            self.append(site, entry, &batch.finish(Codec::None, Producer::ANONYMOUS).map_err(|error| error.code())?)?;
+            let batch = batch.finish(Codec::None, Producer::ANONYMOUS).map_err(|error| error.code())?;
+            self.append(site, entry, &batch, Placement::Unkeyed)?;
         }
         Ok(())
+    }
+
+    pub fn start_offsets(
+        &mut self,
+        site: &Site,
+        entry: &Entry,
+        topic: &str,
+        partitions: Range<i32>,
+    ) -> Result<(), ErrorCode> {
+        let coordinator = self.partition.coordinator.as_ref();
+        let batches =
+            coordinator.map(|coordinator| coordinator.lock().starting_commits(topic, partitions, entry.time_ms));
+        batches.iter().flatten().try_for_each(|batch| self.append(site, entry, batch, Placement::Unkeyed).map(drop))
     }
 
     pub fn advance_start(&self, site: &Site, offset: i64) -> Applied {

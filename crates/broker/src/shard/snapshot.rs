@@ -10,7 +10,7 @@ use ordlog_storage::{IoContext, StorageError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Metadata, Partition, PartitionKey, Replica, Shard, ShardId, Site, State};
+use super::{Gate, Metadata, Partition, PartitionKey, Replica, Shard, ShardId, Site, State};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct ShardSnapshot {
@@ -25,6 +25,7 @@ struct ReplicaSnapshot {
     topic_name: Arc<str>,
     manifest: Manifest,
     producers: Producers,
+    gate: Option<Gate>,
     /// The newest record of each key in a partition of the offsets topic, so that starting need not read it.
     group_records: Vec<(Bytes, Bytes)>,
 }
@@ -41,7 +42,17 @@ impl Shard {
                 coordinator.lock().snapshot(|key, value| group_records.push((copy(key), copy(value))));
             }
             let (topic_name, manifest, producers) = (topic_name.clone(), log.manifest.clone(), producers.clone());
-            (ReplicaSnapshot { key, topic_name, manifest, producers, group_records }, (partition.clone(), log))
+            (
+                ReplicaSnapshot {
+                    key,
+                    topic_name,
+                    manifest,
+                    producers,
+                    gate: partition.gate_mut().as_deref().cloned(),
+                    group_records,
+                },
+                (partition.clone(), log),
+            )
         };
         let (replicas, logs) = state.replicas.iter().map(capture).unzip();
         (ShardSnapshot { applied: state.applied, metadata: state.metadata.clone(), replicas }, logs)
@@ -74,7 +85,7 @@ pub fn restore(site: &Arc<Site>, snapshots: Vec<ShardSnapshot>) -> Result<Vec<Sh
         for ((shard, stored), log) in replicas.into_iter().zip(logs) {
             let replica = Replica {
                 producers: stored.producers,
-                ..Replica::new(site, shard, stored.key, stored.topic_name, log)
+                ..Replica::new(site, shard, stored.key, stored.topic_name, log, stored.gate)
             };
             replica.replay_group_records(stored.group_records.iter().map(|(key, value)| (&key[..], Some(&value[..]))));
             states[usize::from(shard)].replicas.insert(stored.key, replica);

@@ -125,6 +125,10 @@ impl Group {
         Subscriptions::of(&self.protocol_type, self.roster.iter().flat_map(|member| member.protocols.values()))
     }
 
+    pub fn client_ids(&self) -> impl Iterator<Item = StrBytes> {
+        self.roster.iter().map(|member| member.client_id.clone())
+    }
+
     pub fn describe(&self) -> DescribedGroup {
         let is_stable = self.state == State::Stable;
         let protocol = self.protocol.as_ref().filter(|_| is_stable);

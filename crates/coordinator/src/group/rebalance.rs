@@ -39,7 +39,7 @@ enum Hold {
 
 impl Group {
     /// Does nothing if joins are already being collected.
-    pub(super) fn start_rebalance(&mut self, context: &mut Context<'_>) {
+    pub fn start_rebalance(&mut self, context: &mut Context<'_>) {
         let now = context.now;
         let hold = match self.state {
             State::Joining(_) => return,

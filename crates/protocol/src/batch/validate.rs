@@ -17,6 +17,7 @@ pub struct Validated<'a> {
     pub header: Header,
     /// Taken from the records, as some producers leave the header's unset.
     pub max_timestamp: i64,
+    pub has_keys: bool,
     /// The records, uncompressed.
     pub records: &'a [u8],
 }
@@ -36,7 +37,7 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, inflater: &'a mut Inflater) 
 
     let walk = batch.records(inflater, rules.max_inflated_bytes)?;
     let records = walk.rest();
-    let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
+    let (mut index, mut max_timestamp, mut has_keys) = (0, NO_TIMESTAMP, false);
     for record in walk {
         let record = record?;
         require(record.offset_delta == index, "the batch's records are not numbered 0, 1, 2 and so on")?;
@@ -49,10 +50,11 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, inflater: &'a mut Inflater) 
             return Err(BatchError::Timestamp { index, timestamp, earliest, latest });
         }
         max_timestamp = max_timestamp.max(timestamp);
+        has_keys |= record.key.is_some();
         index += 1;
     }
     require(index == header.record_count, "the batch's count disagrees with its records")?;
-    Ok(Validated { header, max_timestamp, records })
+    Ok(Validated { header, max_timestamp, has_keys, records })
 }
 
 #[inline(always)]

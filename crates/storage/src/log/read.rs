@@ -1,12 +1,12 @@
 //! Reading by offset.
 
 use bytes::Bytes;
-use ordlog_protocol::batch;
+use ordlog_protocol::batch::{self, Header};
 use smallvec::SmallVec;
 
-use super::Log;
 use super::scan::Scanner;
 use super::segment::Segment;
+use super::{Log, State};
 use crate::{IoContext, Lease, StorageError};
 
 /// Less than this is cheaper to copy than to send from its file.
@@ -25,9 +25,16 @@ pub struct Limit {
     pub at_least_one: bool,
     /// The most to copy out of a file. It too gives way to `at_least_one`.
     pub copied_bytes: usize,
+    /// Only batches that start below this offset.
+    pub below: i64,
 }
 
 impl Limit {
+    /// At most `bytes`, or one batch.
+    pub const fn of(bytes: usize) -> Self {
+        Self { bytes, at_least_one: true, copied_bytes: usize::MAX, below: i64::MAX }
+    }
+
     pub(super) fn allows(&self, taken: usize, more: usize) -> bool {
         taken + more <= self.bytes || (taken == 0 && self.at_least_one)
     }
@@ -82,7 +89,7 @@ impl Log {
         let bounds = state.manifest.bounds();
         let batches = if !(bounds.start..=bounds.end).contains(&offset) {
             None
-        } else if offset == bounds.end || !limit.allows(0, batch::HEADER_BYTES) {
+        } else if offset >= bounds.end.min(limit.below) || !limit.allows(0, batch::HEADER_BYTES) {
             Some(Slices::default())
         } else {
             Some(state.tail.read(offset, limit)?)
@@ -96,9 +103,15 @@ impl Log {
             if let Some(read) = self.read_from_memory(offset, limit) {
                 return Ok(read);
             }
-            let (bounds, segment) = {
-                let manifest = &self.state.lock().manifest;
-                (manifest.bounds(), manifest.segments.get(manifest.segment_index(offset)).cloned())
+            let (bounds, segment, limit) = {
+                let State { manifest, tail, .. } = &*self.state.lock();
+                // A limit among the records of the tail is none for the files.
+                let below = if tail.holds(limit.below) { i64::MAX } else { limit.below };
+                (
+                    manifest.bounds(),
+                    manifest.segments.get(manifest.segment_index(offset)).cloned(),
+                    Limit { below, ..limit },
+                )
             };
             // Retention may have passed the offset since the first look.
             let Some(segment) = segment.filter(|_| offset >= bounds.start) else {
@@ -116,24 +129,35 @@ impl Log {
         }
     }
 
+    /// The position and header of the first batch with anything at or after `offset`.
+    fn seek(&self, scanner: &mut Scanner, segment: &Segment, offset: i64) -> Result<(u64, Header), StorageError> {
+        let near = segment.index.floor(&self.volume, &segment.files, |entry| entry.offset <= offset);
+        let mut position = near.map_or(0, |entry| entry.position);
+        loop {
+            match scanner.header(position)? {
+                header if header.next_offset() > offset => return Ok((position, header)),
+                header => position += header.size as u64,
+            }
+        }
+    }
+
     fn read_segment(&self, segment: &Segment, offset: i64, limit: Limit) -> Result<Slices, StorageError> {
         let (path, mut scanner) = (&segment.files.records, Scanner::new(&self.volume, segment, 1 << 10)?);
-        let near = segment.index.floor(&self.volume, &segment.files, |entry| entry.offset <= offset);
-        let mut start = near.map_or(0, |entry| entry.position);
-        let first = loop {
-            match scanner.header(start)? {
-                header if header.next_offset() > offset => break header,
-                header => start += header.size as u64,
-            }
-        };
+        let (start, first) = self.seek(&mut scanner, segment, offset)?;
+        if first.base_offset >= limit.below {
+            return Ok(Slices::default());
+        }
         // Known damage ends the read, because not every client checks what it gets.
         let damage =
             segment.damage.iter().filter(|damage| damage.position >= start).min_by_key(|damage| damage.position);
-        let sound_end = match damage {
+        let mut sound_end = match damage {
             Some(damage) if damage.position < start + first.size as u64 => return Err(damage.clone().into()),
             Some(damage) => damage.position,
             None => segment.written,
         };
+        if limit.below < segment.next_offset {
+            sound_end = self.seek(&mut scanner, segment, limit.below)?.0.clamp(start, sound_end);
+        }
 
         let mut slices = Slices::default();
         let worth_leasing = limit.bytes.min((sound_end - start) as usize).max(first.size) >= SMALLEST_LEASE;

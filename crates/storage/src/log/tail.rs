@@ -40,6 +40,11 @@ impl Tail {
         self.size
     }
 
+    /// Whether it begins at or before `offset`.
+    pub fn holds(&self, offset: i64) -> bool {
+        self.size > 0 && self.pieces.front().map_or(self.open_at, |piece| piece.at).offset <= offset
+    }
+
     pub fn push(&mut self, segment: &Segment, batch: &[u8], header: &Header) {
         let fits = self.open.capacity() - self.open.len() >= batch.len();
         if !fits || self.open_at.segment != segment.base_offset {
@@ -91,10 +96,10 @@ impl Tail {
                 start = headers(0).take_while(|header| header.next_offset() <= offset).map(|header| header.size).sum();
             }
             let mut end = bytes.len();
-            if slices.size + end - start > limit.bytes {
+            if slices.size + end - start > limit.bytes || limit.below < i64::MAX {
                 end = start;
                 for header in headers(start) {
-                    if !limit.allows(slices.size + end - start, header.size) {
+                    if header.base_offset >= limit.below || !limit.allows(slices.size + end - start, header.size) {
                         break;
                     }
                     end += header.size;

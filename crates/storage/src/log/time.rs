@@ -9,7 +9,7 @@ use super::{Limit, Log, MAX_INFLATED_BYTES};
 use crate::{Damage, IoContext, StorageError};
 
 /// A little more than lies between two index entries.
-const STEP: Limit = Limit { bytes: 24 << 10, at_least_one: true, copied_bytes: usize::MAX };
+const STEP: Limit = Limit::of(24 << 10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Located {

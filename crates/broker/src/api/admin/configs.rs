@@ -55,6 +55,11 @@ impl Resource {
     fn check(&self, client: &Client, overrides: &Overrides) -> Result<(), Refusal> {
         let (broker, cluster) = match self {
             Self::Topic(topic) if topic.is_internal() => return check_offsets_topic(client, overrides),
+            Self::Topic(topic) if starts_compacting_after_growth(client, topic, overrides) => {
+                let message = "The topic still has records from before it grew, and under compaction a key's old value \
+                               would outlive its tombstone in another partition. Use `ordlog topic migrate`.";
+                return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+            }
             Self::Topic(_) => return check_topic(client, overrides),
             Self::Broker => (overrides, &Self::Cluster.overrides(client)),
             Self::Cluster => (&Self::Broker.overrides(client), overrides),
@@ -87,6 +92,14 @@ pub async fn alter(
         Resource::Broker => controller.set_defaults(Some(client.cluster.settings.node_id), overrides).await,
         Resource::Cluster => controller.set_defaults(None, overrides).await,
     }
+}
+
+fn starts_compacting_after_growth(client: &Client, topic: &Topic, overrides: &Overrides) -> bool {
+    let settings = client.cluster.topic_settings(overrides);
+    settings.compact
+        && settings.ordered_growth
+        && !topic.settings.compact
+        && client.node.warden.view(topic.id).is_some()
 }
 
 pub fn describe_topic(client: &Client, topic: &Overrides) -> Vec<Description> {

@@ -19,6 +19,8 @@ pub async fn handle(client: &Client<'_>, request: CreatePartitionsRequest) -> Cr
         (result.error_code, result.error_message) = verdict(&outcome);
         results.push(result);
     }
+    // If this fails, the warden's own next turn tells the groups.
+    let _ = client.node.warden.refresh(client.node).await;
     CreatePartitionsResponse::default().with_results(results)
 }
 

@@ -2,7 +2,9 @@
 
 use bytes::BufMut;
 use ordlog_protocol::ErrorCode;
+use ordlog_protocol::extension::ERAS_TAG;
 use ordlog_protocol::frame::LENGTH_BYTES;
+use ordlog_protocol::varint::write_unsigned;
 use ordlog_storage::log::{Bounds, Slices};
 
 use super::read::Answer;
@@ -16,6 +18,7 @@ pub struct Reply {
     pub version: i16,
     pub correlation_id: i32,
     pub read_committed: bool,
+    pub wants_eras: bool,
 }
 
 impl Reply {
@@ -36,7 +39,7 @@ impl Reply {
                     None => {}
                 }
                 self.count(out, Some(run.len()));
-                run.iter_mut().for_each(|answer| self.partition(outbox, session.locate(answer.slot).1, answer));
+                run.iter_mut().for_each(|answer| self.partition(outbox, session, answer));
                 self.no_tags(&mut outbox.buffer);
             }
         });
@@ -59,7 +62,7 @@ impl Reply {
         (&mut outbox.buffer[length_at..]).put_u32(length as u32);
     }
 
-    fn partition(&self, outbox: &mut Outbox, index: i32, answer: &mut Answer) {
+    fn partition(&self, outbox: &mut Outbox, session: &Session, answer: &mut Answer) {
         let (error, bounds, batches) = match &mut answer.found {
             Ok((bounds, batches)) => (None, *bounds, std::mem::take(batches)),
             Err(ErrorCode::KafkaStorageError) if self.version < 6 => {
@@ -68,7 +71,7 @@ impl Reply {
             Err(error) => (Some(*error), NO_BOUNDS, Slices::default()),
         };
         let out = &mut outbox.buffer;
-        out.put_i32(index);
+        out.put_i32(session.locate(answer.slot).1);
         out.put_i16(error.map_or(0, |error| error.code()));
         out.put_i64(bounds.end); // high watermark
         out.put_i64(bounds.end); // last stable offset
@@ -81,7 +84,14 @@ impl Reply {
         }
         self.count(out, Some(batches.size));
         batches.parts.into_iter().for_each(|slice| outbox.put_slice(slice));
-        self.no_tags(&mut outbox.buffer);
+        let out = &mut outbox.buffer;
+        match (self.wants_eras && self.version >= FIRST_FLEXIBLE_VERSION).then(|| session.eras(answer.slot)).flatten() {
+            Some(eras) => {
+                [1, ERAS_TAG as u64, eras.len() as u64].into_iter().for_each(|number| write_unsigned(out, number));
+                out.put_slice(&eras);
+            }
+            None => self.no_tags(out),
+        }
     }
 
     /// The length of an array or of bytes, or null.
@@ -89,7 +99,7 @@ impl Reply {
         if self.version < FIRST_FLEXIBLE_VERSION {
             return out.put_i32(count.map_or(-1, |count| count as i32));
         }
-        ordlog_protocol::varint::write_unsigned(out, count.map_or(0, |count| count as u64 + 1));
+        write_unsigned(out, count.map_or(0, |count| count as u64 + 1));
     }
 
     fn string(&self, out: &mut Vec<u8>, text: &str) {

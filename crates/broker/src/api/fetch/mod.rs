@@ -25,6 +25,7 @@ pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut
         version: client.version,
         correlation_id: client.correlation_id,
         read_committed: request.isolation_level == 1,
+        wants_eras: client.is_ordlog == Some(true),
     };
     let (wait, min_bytes) = (clock::duration(request.max_wait_ms), request.min_bytes.max(0) as usize);
     let max_bytes = (request.max_bytes.max(0) as usize).min(client.cluster.settings.fetch_max_bytes);
@@ -50,7 +51,7 @@ async fn gather(
 ) -> Result<Vec<read::Answer>, Fault> {
     let (deadline, mut last_look) = (Instant::now() + wait, wait.is_zero());
     loop {
-        let round = read::read(session.wanted(client.cluster), max_bytes).await?;
+        let round = read::read(session.wanted(client), max_bytes).await?;
         if last_look || round.bytes >= min_bytes || round.is_urgent || session.is_empty() {
             return Ok(round.answers);
         }

@@ -1,13 +1,14 @@
 //! One round of reading a fetch's partitions, within its limits.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ordlog_protocol::ErrorCode;
 use ordlog_storage::log::{Bounds, Limit, Read, Slices};
 
 use crate::api::read_failure;
 use crate::net::Fault;
-use crate::shard::Partition;
+use crate::shard::{Fetcher, Partition, Passage};
 
 /// What one reply may copy out of files. Beyond that, only ranges that the kernel can send are added.
 const MOST_COPIED_BYTES: usize = 4 << 20;
@@ -17,6 +18,8 @@ pub struct Want {
     pub partition: Result<Arc<Partition>, ErrorCode>,
     pub offset: i64,
     pub max_bytes: usize,
+    /// The groups whose fetch this may be, if the topic has holds and they are known.
+    pub groups: Option<Arc<[String]>>,
 }
 
 pub struct Answer {
@@ -57,9 +60,9 @@ fn read_all(
     let mut copied_bytes = MOST_COPIED_BYTES;
     for want in wants {
         let bytes = want.max_bytes.min(max_bytes.saturating_sub(round.bytes));
-        let limit = Limit { bytes, at_least_one: round.bytes == 0, copied_bytes };
+        let limit = Limit { bytes, at_least_one: round.bytes == 0, copied_bytes, below: i64::MAX };
         let read = match &want.partition {
-            Ok(partition) => read(partition, want.offset, limit)?,
+            Ok(partition) => read_through_gate(partition, want, limit, &read)?,
             Err(error) => Err(*error),
         };
         let found = read.and_then(|read| match (read.batches, &want.partition) {
@@ -77,4 +80,31 @@ fn read_all(
         round.answers.push(Answer { slot: want.slot, found });
     }
     Some(round)
+}
+
+fn read_through_gate(
+    partition: &Partition,
+    want: &Want,
+    mut limit: Limit,
+    read: impl Fn(&Partition, i64, Limit) -> Option<Result<Read, ErrorCode>>,
+) -> Option<Result<Read, ErrorCode>> {
+    loop {
+        let (changes, mut is_ungated_crossing) = (partition.gate_changes(), false);
+        if changes > 0 {
+            let (fetcher, start_offset) =
+                (want.groups.as_deref().map_or(Fetcher::Unknown, Fetcher::Of), partition.log.bounds().start);
+            Passage { below: limit.below, is_ungated_crossing } =
+                partition.gate().passage(want.offset, start_offset, fetcher);
+        }
+        let found = read(partition, want.offset, limit)?;
+        // A hold that was added during the read may already have records behind it.
+        if partition.gate_changes() == changes {
+            let is_served =
+                found.as_ref().is_ok_and(|read| read.batches.as_ref().is_some_and(|batches| batches.size > 0));
+            if is_ungated_crossing && is_served {
+                partition.ungated_crossings.fetch_add(1, Relaxed);
+            }
+            return Some(found);
+        }
+    }
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
+use ordlog_protocol::extension::Era;
 use ordlog_protocol::messages::{FetchRequest, TopicName};
 use ordlog_protocol::{ErrorCode, StrBytes};
 use ordlog_storage::log::Bounds;
 use uuid::Uuid;
 
 use super::read::{Answer, Want};
-use crate::api::check_leader_epoch;
+use crate::api::{Client, check_leader_epoch};
 use crate::cluster::Cluster;
-use crate::shard::{Partition, Signal};
+use crate::shard::{Partition, Reading, Signal};
 
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
@@ -35,6 +36,9 @@ pub struct Session {
     /// The slots to read, in order. The others have nothing to report until the signal names them.
     queue: Vec<usize>,
     signal: Arc<Signal>,
+    client_id: Arc<str>,
+    /// The last growth of each topic that this connection has been told of.
+    told: HashMap<Uuid, u32>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -48,6 +52,7 @@ struct Slot {
     topic: usize,
     index: i32,
     partition: Option<Arc<Partition>>,
+    reading: Option<Arc<Reading>>,
     offset: i64,
     max_bytes: usize,
     leader_epoch: i32,
@@ -124,9 +129,12 @@ impl Session {
         !self.is_incremental && self.queue.is_empty()
     }
 
-    pub(super) fn wanted(&mut self, cluster: &Cluster) -> Vec<Want> {
-        let Self { slots, queue, topics, .. } = self;
-        self.signal.take(|position| {
+    pub(super) fn wanted(&mut self, client: &Client) -> Vec<Want> {
+        if *self.client_id != *client.id {
+            self.client_id = client.id.as_str().into();
+        }
+        let (cluster, Self { slots, queue, topics, client_id, told, signal, .. }) = (client.cluster, &mut *self);
+        signal.take(|position| {
             let slot = &mut slots[position];
             slot.is_watched = false;
             enqueue(queue, slot, position);
@@ -144,11 +152,24 @@ impl Session {
                     let found = topic
                         .map_or(Err(ErrorCode::UnknownTopicOrPartition), |(topic, _)| topic.find(cluster, slot.index));
                     slot.partition = found.clone().ok();
+                    slot.reading = slot.partition.as_ref().map(|partition| partition.readers.enter(client_id.clone()));
                     found
                 }
             };
-            let partition = partition.and_then(|partition| check_leader_epoch(slot.leader_epoch).map(|()| partition));
-            Want { slot: position, partition, offset: slot.offset, max_bytes: slot.max_bytes }
+            let mut partition =
+                partition.and_then(|partition| check_leader_epoch(slot.leader_epoch).map(|()| partition));
+            let grown =
+                partition.as_ref().ok().filter(|partition| partition.has_gate()).map(|partition| partition.key.topic);
+            let view = grown.and_then(|topic| client.node.warden.view(topic));
+            // Once, an older connection gets an error that makes Java look for the new partitions.
+            if let Some((topic, (growth, announced))) = grown.zip(view.as_ref().and_then(|view| view.announced))
+                && client.connected <= announced
+                && told.insert(topic, growth) != Some(growth)
+            {
+                partition = Err(ErrorCode::NotLeaderOrFollower);
+            }
+            let groups = view.map(|view| view.groups_of(client_id));
+            Want { slot: position, partition, offset: slot.offset, max_bytes: slot.max_bytes, groups }
         };
         queue.iter().map(want).collect()
     }
@@ -178,6 +199,9 @@ impl Session {
                 enqueue(&mut self.queue, slot, answer.slot);
                 return true;
             };
+            if let Some((partition, reading)) = slot.partition.as_ref().zip(slot.reading.as_ref()) {
+                partition.readers.note(reading, slot.offset, batches.size > 0);
+            }
             if slot.offset == bounds.end && self.id != 0 {
                 slot.watch(&self.signal, answer.slot, *bounds);
             } else if batches.size == 0 {
@@ -197,6 +221,11 @@ impl Session {
     /// The slot's topic, as a number that is the same for all its partitions, and its index.
     pub(super) fn locate(&self, slot: usize) -> (usize, i32) {
         (self.slots[slot].topic, self.slots[slot].index)
+    }
+
+    pub(super) fn eras(&self, slot: usize) -> Option<Vec<u8>> {
+        let partition = self.slots[slot].partition.as_ref().filter(|partition| partition.has_gate())?;
+        Some(Era::encode(&partition.gate().eras))
     }
 
     pub(super) fn topic(&self, topic: usize) -> Option<&TopicRef> {

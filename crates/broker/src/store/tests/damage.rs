@@ -12,7 +12,7 @@ use crate::StartError;
 use crate::shard::PartitionKey;
 
 const PAGE: u64 = 4096;
-const ALL: Limit = Limit { bytes: 1 << 20, at_least_one: true, copied_bytes: 1 << 20 };
+const ALL: Limit = Limit::of(1 << 20);
 
 fn filled(batches: i64, segment_bytes: u64) -> (SimulatedDisk, Rig, PartitionKey) {
     let (disk, key) = (SimulatedDisk::new(0), rig::key(1, 0));

@@ -12,7 +12,7 @@ use ordlog_storage::journal::{Block, JournalWriter};
 use ordlog_storage::log::{CompactionPolicy, Limit, RollPolicy};
 use uuid::Uuid;
 
-use crate::shard::{Command, Entry, Outcome, Partition, PartitionKey, ShardId};
+use crate::shard::{Command, Entry, Outcome, Partition, PartitionKey, Placement, ShardId};
 use crate::store::{Sizes, Store};
 use crate::{Settings, StartError};
 
@@ -42,7 +42,7 @@ pub fn append(to: PartitionKey, offsets: Range<i64>) -> Command {
     }
     let codec = if offsets.start % 5 == 4 { Codec::Snappy } else { Codec::None };
     let producer = Producer { id: 1, epoch: 0, base_sequence: offsets.start as i32, transactional: false };
-    Command::Append { to, batch: builder.finish(codec, producer).unwrap().into() }
+    Command::Append { to, batch: builder.finish(codec, producer).unwrap().into(), placement: Placement::Unkeyed }
 }
 
 fn shard_of(key: PartitionKey) -> ShardId {
@@ -113,7 +113,7 @@ impl Rig {
         let (bounds, mut records, mut inflater) = (log.bounds(), Vec::new(), Inflater::default());
         let mut offset = bounds.start;
         while offset < bounds.end {
-            let limit = Limit { bytes: step_bytes, at_least_one: true, copied_bytes: usize::MAX };
+            let limit = Limit::of(step_bytes);
             let (from, bytes) = (offset, log.read(offset, limit).unwrap().batches.unwrap().to_vec().unwrap());
             let batches: Vec<_> = batch::batches(&bytes).map(Result::unwrap).collect();
             assert!(bytes.len() <= step_bytes || batches.len() == 1);

@@ -1,97 +1,27 @@
-//! Version 7 allows zstd, 8 adds error messages, and 13 names topics by id. `acks=1` is as durable as `acks=all`.
+//! Turns a request's batches into commands, or into the errors of its reply.
 
-use std::cell::RefCell;
+use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use ordlog_protocol::ErrorCode;
-use ordlog_protocol::batch::{self, BatchError, Rules};
+use ordlog_protocol::batch::{self, BatchError, Rules, Validated};
 use ordlog_protocol::compression::{Codec, CompressionError, Inflater};
+use ordlog_protocol::extension::PLACED_UNDER_TAG;
 use ordlog_protocol::messages::produce_request::PartitionProduceData;
 use ordlog_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use ordlog_protocol::messages::{ProduceRequest, ProduceResponse};
+use smallvec::SmallVec;
 
-use super::Client;
 use crate::clock;
 use crate::cluster::{Cluster, Topic};
-use crate::commit::{Outcomes, Receipt};
 use crate::error::Refusal;
-use crate::net::Fault;
-use crate::shard::{Command, ShardId};
-use crate::store::UNWRITTEN_BUDGET;
+use crate::growth::producers::{Suspects, check_declared};
+use crate::shard::{Command, Placement, ShardId};
 
-/// What one batch and one request may inflate to on a network thread. Larger ones would hold up other clients.
-const INLINE_BATCH_BYTES: usize = 4 << 20;
-const INLINE_REQUEST_BYTES: usize = 16 << 20;
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 
-thread_local!(static INFLATER: RefCell<Inflater> = RefCell::default());
-
-/// The reply, in which each partition without an error awaits a command's outcome.
-pub struct Draft {
-    response: ProduceResponse,
-    acks: i16,
-}
-
-pub async fn begin(client: &Client<'_>, request: ProduceRequest) -> Result<(Receipt, Draft), Fault> {
-    let (cluster, version, acks) = (client.cluster, client.version, request.acks);
-    await_memory(cluster).await;
-    let max_bytes = cluster.settings.max_request_bytes;
-    let mut checked = INFLATER.with_borrow_mut(|inflater| {
-        Check::new(cluster, version, inflater, INLINE_BATCH_BYTES, INLINE_REQUEST_BYTES.min(max_bytes))
-            .request(&request)
-    });
-    if checked.ran_out {
-        let (_turn, node) = (client.node.large_inflations.acquire().await, client.node.clone());
-        let check = move || {
-            Check::new(&node.cluster, version, &mut Inflater::default(), max_bytes, max_bytes).request(&request)
-        };
-        checked = tokio::task::spawn_blocking(check).await.map_err(|_| Fault::Gone)?;
-    }
-    Ok((cluster.proposals.propose_all(checked.commands.into_iter()), Draft { response: checked.response, acks }))
-}
-
-/// Holds producers back to the pace of the disk.
-async fn await_memory(cluster: &Cluster) {
-    let is_short = || cluster.store.unwritten_bytes() > UNWRITTEN_BUDGET && cluster.store.health.is_well();
-    while is_short() {
-        let written = cluster.bells.written_behind.notified();
-        if is_short() {
-            written.await;
-        }
-    }
-}
-
-impl Draft {
-    /// `None` under `acks=0`, where a reply would be taken for the next request's.
-    pub fn finish(mut self, outcomes: Outcomes, version: i16) -> Result<Option<ProduceResponse>, Fault> {
-        let mut outcomes = outcomes.into_iter();
-        for partition in self.response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses) {
-            match (partition.error_code == 0).then(|| outcomes.next()).flatten() {
-                Some(Ok(applied)) => {
-                    (partition.base_offset, partition.log_start_offset) = (applied.first, applied.start_offset)
-                }
-                Some(Err(error)) => (partition.error_code, partition.log_append_time_ms) = (error.code(), -1),
-                None => {}
-            }
-            match ErrorCode::try_from_code(partition.error_code) {
-                Some(error) if self.acks == 0 => {
-                    return Err(Fault::Unacknowledged(
-                        partition.error_message.as_ref().map_or(error.to_string(), ToString::to_string),
-                    ));
-                }
-                // Version 3 does not know that this one can be retried.
-                Some(ErrorCode::KafkaStorageError) if version < 4 => {
-                    partition.error_code = ErrorCode::NotLeaderOrFollower.code()
-                }
-                _ => {}
-            }
-        }
-        Ok((self.acks != 0).then_some(self.response))
-    }
-}
-
 /// One pass over a request's batches.
-struct Check<'a> {
+pub struct Check<'a> {
     cluster: &'a Cluster,
     version: i16,
     now_ms: i64,
@@ -99,17 +29,29 @@ struct Check<'a> {
     batch_limit: usize,
     inflation_left: usize,
     ran_out: bool,
+    keys: Keys,
 }
 
-struct Checked {
-    response: ProduceResponse,
-    commands: Vec<(ShardId, Command)>,
+/// What has been seen of a stock producer's keys.
+#[derive(Default)]
+struct Keys {
+    suspects: Suspects,
+    /// Set if the current topic has any: whether one is a straggler.
+    in_topic: Option<bool>,
+}
+
+pub struct Checked {
+    pub response: ProduceResponse,
+    pub commands: Vec<(ShardId, Command)>,
     /// A batch was refused for what it inflates to.
-    ran_out: bool,
+    pub ran_out: bool,
+    pub suspects: Suspects,
+    /// The topics to which a stock producer sent keys, and whether any was a straggler.
+    pub keyed_topics: SmallVec<[(Arc<Topic>, bool); 1]>,
 }
 
 impl<'a> Check<'a> {
-    fn new(
+    pub fn new(
         cluster: &'a Cluster,
         version: i16,
         inflater: &'a mut Inflater,
@@ -124,10 +66,13 @@ impl<'a> Check<'a> {
             batch_limit,
             inflation_left: request_limit,
             ran_out: false,
+            keys: Keys::default(),
         }
     }
 
-    fn request(mut self, request: &ProduceRequest) -> Checked {
+    pub fn request(mut self, request: &ProduceRequest, suspects: Suspects) -> Checked {
+        self.keys.suspects = suspects;
+        let mut keyed_topics = SmallVec::new();
         let mut commands = Vec::with_capacity(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum());
         let mut response = ProduceResponse::default();
         response.responses.reserve_exact(request.topic_data.len());
@@ -152,8 +97,9 @@ impl<'a> Check<'a> {
             let partitions = sent.partition_data.iter().map(answer).collect();
             let named = TopicProduceResponse::default().with_name(sent.name.clone()).with_topic_id(sent.topic_id);
             response.responses.push(named.with_partition_responses(partitions));
+            keyed_topics.extend(topic.ok().zip(self.keys.in_topic.take()));
         }
-        Checked { response, commands, ran_out: self.ran_out }
+        Checked { response, commands, ran_out: self.ran_out, suspects: self.keys.suspects, keyed_topics }
     }
 
     fn topic(&self, topic: &Topic, acks: i16) -> Result<(), Refusal> {
@@ -171,11 +117,17 @@ impl<'a> Check<'a> {
         let sent = data.records.as_ref().filter(|records| !records.is_empty());
         let sent = sent.ok_or_else(|| Refusal::new(ErrorCode::InvalidRecord, "the partition has no batch"))?;
         check_size(sent, topic)?;
-        Ok((partition.shard, Command::Append { to: partition.key, batch: self.batch(topic, sent)? }))
+        let (batch, placement) = self.batch(topic, data, sent)?;
+        Ok((partition.shard, Command::Append { to: partition.key, batch, placement }))
     }
 
     /// The batch as it will be stored, which is nearly always as it was sent.
-    fn batch(&mut self, topic: &Topic, sent: &Bytes) -> Result<Bytes, Refusal> {
+    fn batch(
+        &mut self,
+        topic: &Topic,
+        data: &PartitionProduceData,
+        sent: &Bytes,
+    ) -> Result<(Bytes, Placement), Refusal> {
         let settings = &topic.settings;
         let unless_replaced = |ms: i64| if settings.log_append_time { i64::MAX } else { ms };
         let rules = Rules {
@@ -208,18 +160,47 @@ impl<'a> Check<'a> {
         if header.is_transactional() {
             return Err(Refusal::new(ErrorCode::InvalidTxnState, "this broker does not support transactions"));
         }
+        let placement = self.keys.place(topic, data, &valid, self.now_ms)?;
 
         let max_timestamp = if settings.log_append_time { self.now_ms } else { valid.max_timestamp };
         let times_are_right =
             (header.max_timestamp, header.has_log_append_time()) == (max_timestamp, settings.log_append_time);
         let mut stored = match settings.compression.filter(|&wanted| wanted != codec) {
             Some(wanted) => batch::rewrite(header, wanted, valid.records).map_err(refuse)?,
-            None if times_are_right => return Ok(sent.clone()),
+            None if times_are_right => return Ok((sent.clone(), placement)),
             None => sent.to_vec(),
         };
         check_size(&stored, topic)?;
         batch::set_max_timestamp(&mut stored, max_timestamp, settings.log_append_time);
-        Ok(stored.into())
+        Ok((stored.into(), placement))
+    }
+}
+
+impl Keys {
+    fn place(
+        &mut self,
+        topic: &Topic,
+        data: &PartitionProduceData,
+        batch: &Validated,
+        now_ms: i64,
+    ) -> Result<Placement, Refusal> {
+        if !batch.has_keys {
+            return Ok(Placement::Unkeyed);
+        }
+        check_declared(topic, data.index, batch.records)?;
+        match data.unknown_tagged_fields.get(&PLACED_UNDER_TAG).and_then(|count| (&count[..]).try_get_i32().ok()) {
+            Some(0) => return Ok(Placement::Unkeyed),
+            Some(partitions) => return Ok(Placement::Under { partitions }),
+            None => {}
+        }
+        let is_current = |to: i32| to as usize == topic.partitions.len();
+        let watched = topic
+            .growths
+            .last()
+            .filter(|growth| data.index < growth.from && is_current(growth.to) && growth.is_watched(now_ms));
+        let stragglers = watched.map_or(0, |growth| self.suspects.count_stragglers(batch.records, data.index, growth));
+        *self.in_topic.get_or_insert_default() |= stragglers > 0;
+        Ok(Placement::Checked { growth: topic.last_growth(), stragglers })
     }
 }
 

@@ -1,0 +1,114 @@
+//! Version 7 allows zstd, 8 adds error messages, and 13 names topics by id. `acks=1` is as durable as `acks=all`.
+
+mod check;
+
+use std::cell::RefCell;
+
+use check::{Check, Checked};
+use ordlog_protocol::ErrorCode;
+use ordlog_protocol::compression::Inflater;
+use ordlog_protocol::messages::{ProduceRequest, ProduceResponse};
+
+use super::Client;
+use crate::clock;
+use crate::cluster::Cluster;
+use crate::commit::{Outcomes, Receipt};
+use crate::growth::producers::hold_for_straggler;
+use crate::net::Fault;
+use crate::store::UNWRITTEN_BUDGET;
+
+/// What one batch and one request may inflate to on a network thread. Larger ones would hold up other clients.
+const INLINE_BATCH_BYTES: usize = 4 << 20;
+const INLINE_REQUEST_BYTES: usize = 16 << 20;
+
+thread_local!(static INFLATER: RefCell<Inflater> = RefCell::default());
+
+/// The reply, in which each partition without an error awaits a command's outcome.
+pub struct Draft {
+    response: ProduceResponse,
+    acks: i16,
+}
+
+pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(Receipt, Draft), Fault> {
+    let (cluster, version, acks) = (client.cluster, client.version, request.acks);
+    await_memory(cluster).await;
+    let (max_bytes, suspects) = (cluster.settings.max_request_bytes, client.conduct.suspects);
+    let mut checked = INFLATER.with_borrow_mut(|inflater| {
+        Check::new(cluster, version, inflater, INLINE_BATCH_BYTES, INLINE_REQUEST_BYTES.min(max_bytes))
+            .request(&request, suspects)
+    });
+    if checked.ran_out {
+        let (_turn, node) = (client.node.large_inflations.acquire().await, client.node.clone());
+        let check = move || {
+            Check::new(&node.cluster, version, &mut Inflater::default(), max_bytes, max_bytes)
+                .request(&request, suspects)
+        };
+        checked = tokio::task::spawn_blocking(check).await.map_err(|_| Fault::Gone)?;
+    }
+    follow_growth(client, &mut checked, acks);
+    Ok((cluster.proposals.propose_all(checked.commands.into_iter()), Draft { response: checked.response, acks }))
+}
+
+/// Shuts the gate ahead of stragglers, and nudges their producer: an error that makes it refresh its metadata.
+fn follow_growth(client: &mut Client, checked: &mut Checked, acks: i16) {
+    client.conduct.suspects = checked.suspects;
+    let mut nudge = false;
+    for (topic, has_stragglers) in &checked.keyed_topics {
+        client.conduct.note_keys(topic, &client.id);
+        if *has_stragglers {
+            hold_for_straggler(client.cluster, topic);
+            // Under `acks=0` nothing would be retried.
+            let connected_ms = clock::unix_ms() - clock::millis(client.connected.elapsed());
+            nudge |= acks != 0 && client.conduct.is_due_a_nudge(topic, connected_ms);
+        }
+    }
+    if nudge {
+        checked.commands.clear();
+        let partitions = checked.response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        partitions
+            .filter(|each| each.error_code == 0)
+            .for_each(|each| each.error_code = ErrorCode::NotLeaderOrFollower.code());
+        // Requests that are already on their way would overtake the retry. KafkaJS refreshes on this connection.
+        client.is_dismissed = client.is_ordlog.is_some();
+    }
+}
+
+/// Holds producers back to the pace of the disk.
+async fn await_memory(cluster: &Cluster) {
+    let is_short = || cluster.store.unwritten_bytes() > UNWRITTEN_BUDGET && cluster.store.health.is_well();
+    while is_short() {
+        let written = cluster.bells.written_behind.notified();
+        if is_short() {
+            written.await;
+        }
+    }
+}
+
+impl Draft {
+    /// `None` under `acks=0`, where a reply would be taken for the next request's.
+    pub fn finish(mut self, outcomes: Outcomes, version: i16) -> Result<Option<ProduceResponse>, Fault> {
+        let mut outcomes = outcomes.into_iter();
+        for partition in self.response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses) {
+            match (partition.error_code == 0).then(|| outcomes.next()).flatten() {
+                Some(Ok(applied)) => {
+                    (partition.base_offset, partition.log_start_offset) = (applied.first, applied.start_offset)
+                }
+                Some(Err(error)) => (partition.error_code, partition.log_append_time_ms) = (error.code(), -1),
+                None => {}
+            }
+            match ErrorCode::try_from_code(partition.error_code) {
+                Some(error) if self.acks == 0 => {
+                    return Err(Fault::Unacknowledged(
+                        partition.error_message.as_ref().map_or(error.to_string(), ToString::to_string),
+                    ));
+                }
+                // Version 3 does not know that this one can be retried.
+                Some(ErrorCode::KafkaStorageError) if version < 4 => {
+                    partition.error_code = ErrorCode::NotLeaderOrFollower.code()
+                }
+                _ => {}
+            }
+        }
+        Ok((self.acks != 0).then_some(self.response))
+    }
+}
