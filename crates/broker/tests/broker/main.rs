@@ -28,6 +28,7 @@ mod disk_faults;
 mod fetch;
 mod fetch_sessions;
 mod groups;
+mod growth;
 mod idempotence;
 mod list_offsets;
 mod offsets;
