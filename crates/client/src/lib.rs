@@ -46,6 +46,7 @@ pub use ordlog_assignors::Assignor;
 pub use ordlog_protocol::ErrorCode;
 pub use ordlog_protocol::batch::Headers;
 pub use ordlog_protocol::compression::Codec;
+pub use ordlog_protocol::extension::{GroupGate, GroupReport, GrowthReport, Opening, TopicGrowth};
 pub use producer::{Delivery, Options, Position, Producer};
 pub use topic::{Format, FormatError, Json, Raw, Topic, TopicPartition};
 

@@ -1,6 +1,7 @@
 //! Topics, settings, groups, offsets and lag.
 
 mod groups;
+mod growth;
 mod settings;
 mod topics;
 

@@ -85,14 +85,23 @@ impl Admin {
 
     /// Raises a topic's partition count to `total`. This moves keys to other partitions.
     pub async fn add_partitions(&self, name: &str, total: i32) -> Result<Arc<TopicInfo>> {
+        self.create_partitions(name, total, false).await?;
+        self.spread(name, total).await
+    }
+
+    /// Fails as [`add_partitions`](Self::add_partitions) would, and changes nothing.
+    pub async fn check_partitions(&self, name: &str, total: i32) -> Result<()> {
+        self.create_partitions(name, total, true).await
+    }
+
+    async fn create_partitions(&self, name: &str, total: i32, validate_only: bool) -> Result<()> {
         let topic =
             CreatePartitionsTopic::default().with_name(topic_name(name)).with_count(total).with_assignments(None);
         let request = CreatePartitionsRequest::default().with_topics(vec![topic]).with_timeout_ms(self.patience());
-        self.change(name, &request, |response| {
+        self.change(name, &request.with_validate_only(validate_only), |response| {
             response.results.into_iter().next().map(|it| (it.error_code, it.error_message))
         })
-        .await?;
-        self.spread(name, total).await
+        .await
     }
 
     pub async fn delete_topic(&self, name: &str) -> Result<()> {

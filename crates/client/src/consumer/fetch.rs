@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ordlog_protocol::ErrorCode;
+use ordlog_protocol::extension::{ERAS_TAG, Era};
 use ordlog_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use ordlog_protocol::messages::fetch_response::PartitionData;
 use ordlog_protocol::messages::{FetchRequest, FetchResponse};
@@ -151,7 +152,10 @@ impl Fetch {
         let is_news = !std::mem::replace(&mut partition.answered, true) || fetched.is_some();
         let mut reached = offset;
         partition.failures = 0;
-        if let Some((fetched, after)) = fetched {
+        if let Some((mut fetched, after)) = fetched {
+            fetched
+                .eras
+                .extend(answer.unknown_tagged_fields.get(&ERAS_TAG).into_iter().flat_map(|eras| Era::decode(eras)));
             (partition.next, partition.served, partition.at_start, reached) =
                 (Next::Fetch(after), self.number, false, after.offset);
             state.push(tenure, Content::Records(fetched));

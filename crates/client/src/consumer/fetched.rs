@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use ordlog_protocol::batch::{self, Batch, BatchError, Header};
 use ordlog_protocol::compression::{Codec, Inflater};
+use ordlog_protocol::extension::Era;
 
 use super::progress::{Cursor, Progress, Tenure};
 use super::records::{Chunk, Entry, Index, Span};
@@ -22,11 +23,14 @@ pub(super) struct Fetched {
     aborted: Vec<(i64, i64)>,
     /// The producers whose records are hidden until their next abort marker.
     hidden: foldhash::HashSet<i64>,
+    /// Oldest first.
+    pub eras: Vec<Era>,
 }
 
 struct Open {
     header: Header,
     records: Bytes,
+    era: u32,
 }
 
 /// Collects the records of one `poll`.
@@ -56,8 +60,8 @@ impl Fetched {
             end = Some(after(&batch.header));
         }
         aborted.sort_unstable_by(|one, other| other.cmp(one));
-        Ok(end
-            .map(|end| (Self { batches: bytes.slice(..length), open: None, aborted, hidden: Default::default() }, end)))
+        let (open, hidden, eras) = Default::default();
+        Ok(end.map(|end| (Self { batches: bytes.slice(..length), open, aborted, hidden, eras }, end)))
     }
 
     pub fn size(&self) -> usize {
@@ -117,7 +121,8 @@ impl Fetched {
             out.pool.share(copy)
         };
         self.batches.advance(header.size);
-        Ok(Open { header, records })
+        let era = self.eras.iter().rfind(|era| era.first_offset <= header.base_offset).map_or(0, |era| era.growth);
+        Ok(Open { header, records, era })
     }
 }
 
@@ -157,7 +162,7 @@ impl Open {
         let payload = self.records.split_to(walked);
         if let Some(head) = entries.get(first) {
             progress.position = Some(Cursor { offset: next, epoch: header.leader_epoch });
-            chunks.push(Chunk { tenure: tenure.clone(), payload, offsets: head.offset..next });
+            chunks.push(Chunk { tenure: tenure.clone(), payload, offsets: head.offset..next, era: self.era });
             if out.config.group_id.is_none() {
                 // Without a group nothing is committed, so nothing need be finished.
             } else if next - head.offset == (entries.len() - first) as i64 {

@@ -15,6 +15,7 @@ pub(super) struct Chunk {
     pub tenure: Arc<Tenure>,
     pub payload: Bytes,
     pub offsets: std::ops::Range<i64>,
+    pub era: u32,
 }
 
 pub(super) struct Entry {
@@ -146,6 +147,12 @@ impl<'a, K, V> Record<'a, K, V> {
 
     pub fn offset(&self) -> i64 {
         self.entry.offset
+    }
+
+    /// The number of the last growth that may have moved its key here, or 0. The pair of era and offset rises for
+    /// each key, even when it changes partition. On Apache Kafka it is always 0.
+    pub fn era(&self) -> u32 {
+        self.chunk.era
     }
 
     /// Milliseconds since 1970.

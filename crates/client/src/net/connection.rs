@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
+use ordlog_protocol::extension::SOFTWARE_NAME;
 use ordlog_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use ordlog_protocol::{Decodable, ErrorCode, HeaderVersion, Request, StrBytes, frame};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -100,7 +101,7 @@ impl Connection {
     /// Version 3 of this request came with Kafka 2.4, which is thus the oldest broker that this client supports.
     async fn greet(&self) -> Result<ApiVersionsResponse> {
         let request = ApiVersionsRequest::default()
-            .with_client_software_name(text("ordlog"))
+            .with_client_software_name(text(SOFTWARE_NAME))
             .with_client_software_version(text(env!("CARGO_PKG_VERSION")));
         let versions = self.start(&request, 3, Duration::ZERO)?.await?;
         check(versions.error_code, &self.peer.address).map(|()| versions)
@@ -112,14 +113,16 @@ impl Connection {
 
     /// The newest version of `R` that both sides know.
     pub fn version<R: Request>(&self) -> Result<i16> {
-        let api =
-            ApiKey::try_from(R::KEY).map_err(|()| Error::refused(&self.peer.address, ErrorCode::UnsupportedVersion))?;
+        let api = ApiKey::try_from(R::KEY).ok();
         let theirs = self.versions.api_keys.iter().find(|range| range.api_key == R::KEY);
         let shared = theirs.and_then(|theirs| {
-            let version = theirs.max_version.min(R::VERSIONS.max).min(newest_version(api));
+            let version = theirs.max_version.min(R::VERSIONS.max).min(api.map_or(i16::MAX, newest_version));
             (version >= theirs.min_version.max(R::VERSIONS.min)).then_some(version)
         });
-        shared.ok_or_else(|| self.peer.garbled(format!("they have no version of {api:?} in common")))
+        shared.ok_or_else(|| match api {
+            Some(api) => self.peer.garbled(format!("they have no version of {api:?} in common")),
+            None => Error::refused(&self.peer.address, ErrorCode::UnsupportedVersion),
+        })
     }
 
     pub async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {

@@ -16,6 +16,7 @@ type Header = (Box<[u8]>, Option<Box<[u8]>>);
 pub(super) struct Stored {
     pub source: TopicPartition,
     pub offset: i64,
+    pub era: u32,
     pub timestamp: i64,
     /// It comes from the dead-letter topic.
     pub replayed: bool,
@@ -32,6 +33,7 @@ impl Stored {
         Self {
             source: record.source().clone(),
             offset: record.offset(),
+            era: record.era(),
             timestamp: record.timestamp(),
             replayed: false,
             headers: record.headers().map(|(name, value)| (name.into(), value.map(Into::into))).collect(),
@@ -89,9 +91,10 @@ impl<K, V> Job<K, V> {
         self.record.timestamp
     }
 
-    /// Rises from each of a key's records to the next, and is the same whenever this one is delivered.
+    /// Rises from each of a key's records to the next, and is the same whenever this one is delivered. On
+    /// ordlog it also rises when a growth moves the key to another partition.
     pub fn version(&self) -> Version {
-        Version::from(self.offset())
+        Version::new(self.record.era, self.offset())
     }
 
     /// From 1. The count starts again when the partition changes hands.

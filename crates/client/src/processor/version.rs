@@ -8,6 +8,16 @@ use serde::{Deserialize, Serialize};
 #[serde(transparent)]
 pub struct Version(i64);
 
+const OFFSET_BITS: u32 = 48;
+
+impl Version {
+    /// The era comes first, since a key that moves to another partition goes on from a lower offset.
+    pub(super) fn new(era: u32, offset: i64) -> Self {
+        let era = i64::from(era).min(i64::MAX >> OFFSET_BITS);
+        Self((era << OFFSET_BITS).saturating_add(offset))
+    }
+}
+
 impl From<i64> for Version {
     fn from(stored: i64) -> Self {
         Self(stored)

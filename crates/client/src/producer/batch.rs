@@ -1,5 +1,6 @@
 //! One partition's records, from the first append to their result.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,8 +15,12 @@ use crate::{Error, Result};
 pub(super) struct Batch {
     /// Rises with each new batch. The parts of one that was taken apart keep it.
     pub id: u64,
-    /// How often the topic's partition count had changed when these records were placed.
+    /// How often the topic's partition count had changed when these records were first placed.
     pub layout: u32,
+    /// The partition count under which the partitioner placed its keys, or 0 if it placed none.
+    pub placed_under: i32,
+    /// If it placed any: the indexes in the receipt of keyed records that it did not place.
+    pub pinned: Vec<u32>,
     pub created: Instant,
     /// Its share of `buffer.memory`.
     pub cost: usize,
@@ -33,6 +38,18 @@ pub(super) enum Body {
 }
 
 impl Batch {
+    /// Notes how the next record, which has a key, was placed: by the partitioner under this count, or by its sender.
+    #[inline]
+    pub fn note_key(&mut self, placed_under: Option<i32>) {
+        match placed_under {
+            Some(count) if self.placed_under == 0 => {
+                (self.placed_under, self.pinned) = (count, (0..self.count).collect())
+            }
+            None if self.placed_under > 0 => self.pinned.push(self.count),
+            _ => {}
+        }
+    }
+
     pub fn size(&self) -> usize {
         match &self.body {
             Body::Plain(builder) => builder.size(),
@@ -78,22 +95,45 @@ impl Batch {
         Ok(())
     }
 
-    /// Unsealed batches of the records that `picks` passes over, and of those that it picks.
-    pub fn divide(&self, mut picks: impl FnMut(&Record) -> bool) -> Result<[Option<Self>; 2], BatchError> {
-        let mut parts = [(); 2].map(|()| (BatchBuilder::with_capacity(0), Vec::new()));
+    /// An unsealed batch for each label. `label` is given a record, and whether the partitioner placed it.
+    pub fn divide<L: Ord>(&self, mut label: impl FnMut(&Record, bool) -> L) -> Result<BTreeMap<L, Self>, BatchError> {
+        let mut parts = BTreeMap::new();
         let mut indexes =
             (0..self.count).map(|index| self.members.as_ref().map_or(index, |members| members[index as usize]));
         self.visit(|record, timestamp| {
-            let (builder, members) = &mut parts[usize::from(picks(&record))];
-            builder.push_with_headers(timestamp, record.key, record.value, record.headers);
-            members.extend(indexes.next());
+            let Some(index) = indexes.next() else { return };
+            let is_pinned = self.pinned.binary_search(&index).is_ok();
+            let is_hashed = self.placed_under > 0 && record.key.is_some() && !is_pinned;
+            let part = parts.entry(label(&record, is_hashed)).or_insert_with(|| self.empty_part());
+            if let (Body::Plain(builder), Some(members)) = (&mut part.body, &mut part.members) {
+                builder.push_with_headers(timestamp, record.key, record.value, record.headers);
+                members.push(index);
+            }
+            part.count += 1;
+            part.pinned.extend(is_pinned.then_some(index));
+            if is_hashed {
+                part.placed_under = self.placed_under;
+            }
         })?;
-        let first_cost = self.cost * parts[0].1.len() / self.count as usize;
-        let mut costs = [first_cost, self.cost - first_cost].into_iter();
-        Ok(parts.map(|(builder, members)| {
-            let (cost, count) = (costs.next()?, members.len() as u32);
-            let (receipt, members, body) = (self.receipt.clone(), Some(members), Body::Plain(builder));
-            (count > 0).then_some(Self { cost, count, receipt, members, body, ..*self })
-        }))
+        let (mut cost_left, mut count_left) = (self.cost, self.count as usize);
+        for part in parts.values_mut() {
+            part.cost = cost_left * part.count as usize / count_left;
+            (cost_left, count_left) = (cost_left - part.cost, count_left - part.count as usize);
+        }
+        Ok(parts)
+    }
+
+    fn empty_part(&self) -> Self {
+        let (receipt, body) = (self.receipt.clone(), Body::Plain(BatchBuilder::with_capacity(0)));
+        Self {
+            placed_under: 0,
+            pinned: Vec::new(),
+            cost: 0,
+            count: 0,
+            receipt,
+            members: Some(Vec::new()),
+            body,
+            ..*self
+        }
     }
 }

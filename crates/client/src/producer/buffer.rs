@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use ordlog_protocol::batch::{BatchBuilder, HEADER_BYTES};
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::batch::{Batch, Body};
-use super::placement::{self, Rotation};
+use super::placement::Rotation;
 use super::{Delivery, Options, Position};
 use crate::net::Pool;
 use crate::{Config, Error, Outcome, SendError, TopicInfo, TopicPartition};
@@ -73,6 +74,9 @@ pub(super) struct TopicBuffer {
     /// The partition count, which is 0 until it is known. Queues beyond it are left from a deleted topic.
     count: usize,
     pub layout: u32,
+    /// The highest count that the broker has called stale, or 0.
+    pub refused_count: i32,
+    id: Uuid,
     /// Why the latest metadata did not describe the topic.
     pub problem: Option<Error>,
     rotation: Rotation,
@@ -115,6 +119,9 @@ impl Stopped {
 
 impl TopicBuffer {
     pub fn update(&mut self, info: &TopicInfo) {
+        if std::mem::replace(&mut self.id, info.id) != info.id {
+            self.refused_count = 0;
+        }
         if self.count != info.partitions.len() {
             self.count = info.partitions.len();
             self.layout += 1;
@@ -124,6 +131,10 @@ impl TopicBuffer {
             queue.leader = info.partitions.get(index).and_then(|partition| partition.leader);
         }
         self.problem = None;
+    }
+
+    pub fn count(&self) -> i32 {
+        self.count as i32
     }
 
     pub fn is_known(&self) -> bool {
@@ -186,10 +197,10 @@ impl Buffer {
         if !topic.is_known() {
             return Err(topic.not_described());
         }
-        let count = topic.count as i32;
+        let count = topic.count();
         let partition = match (record.options.partition, record.key) {
             (Some(partition), _) => partition,
-            (None, Some(key)) => placement::keyed(&config.partitioner, key, count),
+            (None, Some(key)) => config.partitioner.partition(key, count),
             (None, None) => topic.rotation.next(config, &topic.queues[..topic.count], size),
         };
         if !(0..count).contains(&partition) {
@@ -210,6 +221,9 @@ impl Buffer {
                 builder.push_with_headers(record.timestamp, record.key, record.value, headers);
                 let added = builder.size() - before;
                 builder.prefetch(added);
+                if record.key.is_some() {
+                    batch.note_key(record.options.partition.is_none().then_some(count));
+                }
                 batch.cost += added;
                 batch.count += 1;
                 self.bytes += added;
@@ -220,6 +234,8 @@ impl Buffer {
             queue.batches.push_back(Batch {
                 id: self.next_id,
                 layout: topic.layout,
+                placed_under: 0,
+                pinned: Vec::new(),
                 created: now(),
                 cost: BOOKKEEPING,
                 count: 0,
@@ -280,26 +296,25 @@ impl Buffer {
     /// Puts a batch back at the head of its queue, unsealed, and in two halves if it was too large.
     pub fn requeue(&mut self, lane: (usize, usize), batch: Batch, halve: bool) {
         let half = batch.count as i32 / 2;
-        for part in self.divide(lane, batch, |record| halve && record.offset_delta >= half).into_iter().rev().flatten()
-        {
+        for part in self.divide(lane, batch, |record, _| halve && record.offset_delta >= half).into_values().rev() {
             self.topics[lane.0].queues[lane.1].batches.push_front(part);
         }
     }
 
-    fn divide(
+    pub fn divide<L: Ord>(
         &mut self,
         lane: (usize, usize),
         batch: Batch,
-        picks: impl FnMut(&ordlog_protocol::batch::Record) -> bool,
-    ) -> [Option<Batch>; 2] {
-        match batch.divide(picks) {
+        label: impl FnMut(&ordlog_protocol::batch::Record, bool) -> L,
+    ) -> BTreeMap<L, Batch> {
+        match batch.divide(label) {
             Ok(parts) => {
-                *self.unsettled.entry(batch.id).or_default() += u32::from(parts.iter().all(Option::is_some));
+                *self.unsettled.entry(batch.id).or_default() += parts.len().saturating_sub(1) as u32;
                 parts
             }
             Err(cause) => {
                 self.fail(lane, batch, Outcome::NotWritten, Error::Encode(cause.to_string()));
-                [None, None]
+                BTreeMap::new()
             }
         }
     }
@@ -317,7 +332,11 @@ impl Buffer {
                     let intact = batch.visit(|record, _| touched |= stopped.holds(record.key)).is_ok() && !touched;
                     let [kept, failed] = match intact {
                         true => [Some(batch), None],
-                        false => self.divide((topic, partition), batch, |record| stopped.holds(record.key)),
+                        false => {
+                            let mut parts =
+                                self.divide((topic, partition), batch, |record, _| stopped.holds(record.key));
+                            [false, true].map(|is_stopped| parts.remove(&is_stopped))
+                        }
                     };
                     let TopicBuffer { name, queues, .. } = &mut self.topics[topic];
                     queues[partition].batches.extend(kept);

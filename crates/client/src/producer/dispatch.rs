@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::batch::Producer;
+use ordlog_protocol::extension::STALE_PLACEMENT;
 use tokio::time::Instant;
 
 use super::Position;
@@ -34,7 +35,7 @@ pub(super) struct Plan {
     pub requests: Vec<(i32, Vec<Parcel>)>,
     /// When there is next something to do, if nothing else happens.
     pub wake_at: Option<Instant>,
-    pub lacks_leader: bool,
+    pub lacks_metadata: bool,
     pub lacks_identity: bool,
 }
 
@@ -73,6 +74,12 @@ impl Dispatcher {
             self.pipelines[topic].resize_with(buffer.topics[topic].queues.len(), Pipeline::default);
             for partition in 0..self.pipelines[topic].len() {
                 self.fail_hopeless(config, buffer, (topic, partition), brokers, now);
+            }
+            // A batch that moves to another queue is ready to leave from there, so one pass is enough.
+            for partition in 0..self.pipelines[topic].len() {
+                if self.pipelines[topic][partition].oldest().is_none() {
+                    buffer.place_anew(&config.partitioner, (topic, partition));
+                }
             }
         }
         buffer.sweep();
@@ -132,7 +139,11 @@ impl Dispatcher {
             if self.identity.as_ref().is_ok_and(|identity| pipeline.has_exhausted(identity.id)) {
                 self.identity = Err(None);
             }
-            plan.lacks_leader |= queue.leader.is_none();
+            if pipeline.repeat().is_none() && buffer.topics[topic].is_misplaced(batch) {
+                plan.lacks_metadata |= buffer.topics[topic].awaits_new_count();
+                continue;
+            }
+            plan.lacks_metadata |= queue.leader.is_none();
             let Some(node) = queue.leader.filter(|&node| batch.layout == layout && pipeline.may_send(node, now)) else {
                 continue;
             };
@@ -167,6 +178,11 @@ impl Dispatcher {
         let identity_problem = self.identity.as_ref().err().and_then(Option::as_ref);
         let obstacle = |topic: &TopicBuffer| match topic.queues[lane.1].leader {
             _ if topic.problem.is_some() => topic.problem.clone(),
+            _ if topic.awaits_new_count() => Some(Error::Broker {
+                subject: format!("topic {}", topic.name),
+                code: STALE_PLACEMENT,
+                message: Some("it is growing, and its new partitions have not appeared".into()),
+            }),
             Some(node) => brokers.problem(node).or_else(|| identity_problem.cloned()),
             None => Some(Error::refused(
                 TopicPartition::new(topic.name.clone(), lane.1 as i32),
@@ -180,6 +196,11 @@ impl Dispatcher {
                 Fate::Fail(outcome, cause) => buffer.fail(lane, batch, outcome, cause),
                 Fate::Requeue => survivors.push((batch, false)),
                 Fate::Halve => survivors.push((batch, true)),
+                Fate::PlaceAnew => {
+                    let refused = &mut buffer.topics[lane.0].refused_count;
+                    *refused = batch.placed_under.max(*refused);
+                    survivors.push((batch, false));
+                }
             }
         }
         for (batch, halve) in survivors.into_iter().rev() {

@@ -4,6 +4,7 @@ mod batch;
 mod buffer;
 mod delivery;
 mod dispatch;
+mod growth;
 mod pipeline;
 mod placement;
 mod request;

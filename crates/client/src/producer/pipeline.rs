@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::batch::{Producer, following_sequence};
+use ordlog_protocol::extension::STALE_PLACEMENT;
 use tokio::time::Instant;
 
 use super::batch::Batch;
@@ -41,11 +42,19 @@ pub(super) struct Attempt {
     error: Option<(Error, bool)>,
 }
 
+impl Attempt {
+    fn is_stale(&self, error: &Error) -> bool {
+        self.batch.placed_under > 0 && error.code() == Some(STALE_PLACEMENT)
+    }
+}
+
 /// What becomes of a batch when the pipeline starts over.
 pub(super) enum Fate {
     Fail(Outcome, Error),
     Requeue,
     Halve,
+    /// The topic has grown since its keys were placed.
+    PlaceAnew,
 }
 
 impl Pipeline {
@@ -119,6 +128,10 @@ impl Pipeline {
         let oldest = self.attempts.front().is_some_and(|attempt| attempt.ticket == ticket);
         let Some(attempt) = self.attempt(ticket) else { return };
         attempt.maybe_written |= sent && !error.code().is_some_and(precedes_append);
+        // The broker looks for an earlier copy first, and will refuse any that is still on its way.
+        if oldest && attempt.is_stale(&error) && attempt.producer != Producer::ANONYMOUS {
+            attempt.maybe_written = false;
+        }
         attempt.error = Some((error, oldest));
         self.retry_at = Some(later(now, backoff(config, attempt.tries)));
         self.in_flight -= 1;
@@ -144,6 +157,7 @@ impl Pipeline {
             _ if now >= later(head.batch.created, config.delivery_timeout) => {
                 (None, obstacle().unwrap_or_else(|| error.clone()).after(config.delivery_timeout))
             }
+            _ if may_rebuild && head.is_stale(error) => (Some(Fate::PlaceAnew), error.clone()),
             Some(MessageTooLarge | RecordListTooLarge) if may_rebuild && head.batch.count > 1 => {
                 (Some(Fate::Halve), error.clone())
             }
@@ -178,7 +192,8 @@ fn precedes_append(code: ErrorCode) -> bool {
     use ErrorCode::*;
     matches!(
         code,
-        CorruptMessage
+        STALE_PLACEMENT
+            | CorruptMessage
             | MessageTooLarge
             | RecordListTooLarge
             | InvalidRecord

@@ -5,13 +5,16 @@ use ordlog_protocol::keys::KeyHash;
 use super::buffer::Queue;
 use crate::{Config, Keyless, Partitioner};
 
-#[inline]
-pub(super) fn keyed(partitioner: &Partitioner, key: &[u8], count: i32) -> i32 {
-    match partitioner {
-        Partitioner::Murmur2 => KeyHash::Murmur2.partition(key, count),
-        Partitioner::Crc32 => KeyHash::Crc32.partition(key, count),
-        Partitioner::Fnv1a => KeyHash::Fnv1a.partition(key, count),
-        Partitioner::Custom(place) => place(key, count),
+impl Partitioner {
+    /// Where this key goes among `count` partitions.
+    #[inline]
+    pub fn partition(&self, key: &[u8], count: i32) -> i32 {
+        match self {
+            Self::Murmur2 => KeyHash::Murmur2.partition(key, count),
+            Self::Crc32 => KeyHash::Crc32.partition(key, count),
+            Self::Fnv1a => KeyHash::Fnv1a.partition(key, count),
+            Self::Custom(place) => place(key, count),
+        }
     }
 }
 

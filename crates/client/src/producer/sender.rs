@@ -124,7 +124,7 @@ impl Sender {
             progress.notify_waiters();
         }
         self.names.extend(buffer.topics[self.names.len()..].iter().map(|topic| topic.name.clone()));
-        if std::mem::take(&mut buffer.wants_metadata) || plan.lacks_leader {
+        if std::mem::take(&mut buffer.wants_metadata) || plan.lacks_metadata {
             self.metadata.hurry();
         }
         if plan.lacks_identity && self.identifying.is_empty() {
@@ -199,7 +199,8 @@ impl Sender {
             let attempt = self.dispatcher.pipeline(lane).attempt(ticket).ok_or(Error::Closed)?;
             oldest = oldest.min(attempt.batch.created);
             let sealed = attempt.batch.seal(config.compression, attempt.producer, &cluster.pool).await?;
-            batches.push((&*self.names[lane.0], lane.1 as i32, sealed));
+            let (topic, partition, placed_under) = (&*self.names[lane.0], lane.1 as i32, attempt.batch.placed_under);
+            batches.push(request::Sealed { topic, partition, placed_under, bytes: sealed });
         }
         let time_left = later(oldest, config.delivery_timeout).saturating_duration_since(Instant::now());
         let timeout = config.request_timeout.min(time_left.max(LAST_CHANCE));

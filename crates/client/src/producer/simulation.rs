@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::batch::{self, Batch, Header, following_sequence};
 use ordlog_protocol::compression::Codec;
+use ordlog_protocol::extension::STALE_PLACEMENT;
 use tokio::time::Instant;
 
 use super::buffer::{Buffer, Outgoing, Refusal};
@@ -16,23 +17,40 @@ use super::{Delivery, Options};
 use crate::net::Pool;
 use crate::{Config, Error, Outcome, PartitionInfo, Result, TopicInfo};
 
-const KEYS: u8 = 6;
+const KEYS: u8 = 8;
+/// Its sender names the partition, which is always the first.
+const PINNED_KEY: u8 = 0;
 const MAX_BATCH_BYTES: usize = 160;
+
+/// A batch, and the count under which it was placed.
+type Tagged = (Bytes, i32);
 
 #[derive(Default)]
 struct Log {
     /// Each record's number, and when it was written.
     records: Vec<(usize, u64)>,
+    /// Batches that were placed under a lower count are refused, as by ordlog. On Kafka it stays 0.
+    least_count: i32,
+    /// That count as each record was written.
+    counts: Vec<i32>,
+    stale_batches: usize,
     recent: VecDeque<(Header, i64)>,
 }
 
 impl Log {
-    fn append(&mut self, bytes: &[u8], tick: u64) -> Result<i64, ErrorCode> {
+    fn append(&mut self, (bytes, placed_under): &Tagged, tick: u64) -> Result<i64, ErrorCode> {
         let batch = Batch::parse(bytes).unwrap();
         let header = batch.header;
         let identity = |header: &Header| (header.producer_epoch, header.base_sequence, header.last_sequence());
         if bytes.len() > MAX_BATCH_BYTES {
             return Err(ErrorCode::MessageTooLarge);
+        }
+        let original = self.recent.iter().find(|(stored, _)| identity(stored) == identity(&header)).map(|it| it.1);
+        if (1..self.least_count).contains(placed_under) {
+            self.stale_batches += 1;
+            return original
+                .filter(|_| self.recent.back().unwrap().0.producer_epoch == header.producer_epoch)
+                .ok_or(STALE_PLACEMENT);
         }
         if let Some((last, _)) = self.recent.back() {
             let expected = if header.producer_epoch > last.producer_epoch {
@@ -42,10 +60,8 @@ impl Log {
             };
             if header.producer_epoch < last.producer_epoch {
                 return Err(ErrorCode::InvalidProducerEpoch);
-            } else if let Some((_, offset)) =
-                self.recent.iter().find(|(stored, _)| identity(stored) == identity(&header))
-            {
-                return Ok(*offset);
+            } else if let Some(offset) = original {
+                return Ok(offset);
             } else if header.base_sequence != expected {
                 return Err(ErrorCode::OutOfOrderSequenceNumber);
             }
@@ -57,12 +73,13 @@ impl Log {
             batch::Records::new(batch.payload())
                 .map(|record| ((header.timestamp(record.unwrap().timestamp_delta)) as usize, tick)),
         );
+        self.counts.resize(self.records.len(), self.least_count);
         Ok(offset)
     }
 }
 
 #[derive(Default)]
-struct Network(VecDeque<Vec<(Parcel, Bytes)>>);
+struct Network(VecDeque<Vec<(Parcel, Tagged)>>);
 
 impl Brokers for Network {
     fn has_room(&mut self, _: i32) -> bool {
@@ -83,8 +100,9 @@ struct World {
     dispatcher: Dispatcher,
     network: Network,
     /// Batches on connections that the producer has given up.
-    stragglers: Vec<(Parcel, Bytes)>,
+    stragglers: Vec<(Parcel, Tagged)>,
     logs: Vec<Log>,
+    is_ordlog: bool,
     accepted: Vec<(u8, Delivery)>,
 }
 
@@ -107,12 +125,18 @@ impl World {
             network,
             stragglers: Vec::new(),
             logs: Vec::new(),
+            is_ordlog: seed % 8 >= 2,
             accepted: Vec::new(),
         }
     }
 
     fn grow(&mut self) {
         self.logs.push(Log::default());
+        let least_count = if self.is_ordlog { self.logs.len() as i32 } else { 0 };
+        self.logs.iter_mut().for_each(|log| log.least_count = least_count);
+    }
+
+    fn refresh(&mut self) {
         let partition = PartitionInfo { leader: Some(1), leader_epoch: 0, replicas: Vec::new(), in_sync: Vec::new() };
         let info = TopicInfo {
             name: "topic".into(),
@@ -129,7 +153,7 @@ impl World {
             key: Some(&[key]),
             value: Some(&value),
             timestamp: self.accepted.len() as i64,
-            options: &Options::default(),
+            options: &Options { partition: (key == PINNED_KEY).then_some(0), ..Options::default() },
         };
         match self.buffer.append(&self.config, &Pool::default(), 0, &record, || self.now) {
             Ok(delivery) => self.accepted.push((key, delivery)),
@@ -141,15 +165,8 @@ impl World {
         for (_, parcels) in self.dispatcher.plan(&self.config, &mut self.buffer, &mut self.network, self.now).requests {
             let sealed = parcels.into_iter().map(|parcel| {
                 let attempt = self.dispatcher.pipeline(parcel.lane).attempt(parcel.ticket).unwrap();
-                (
-                    parcel,
-                    attempt
-                        .batch
-                        .seal(Codec::None, attempt.producer, &Pool::default())
-                        .now_or_never()
-                        .unwrap()
-                        .unwrap(),
-                )
+                let bytes = attempt.batch.seal(Codec::None, attempt.producer, &Pool::default()).now_or_never();
+                (parcel, (bytes.unwrap().unwrap(), attempt.batch.placed_under))
             });
             self.network.0.push_back(sealed.collect());
         }
@@ -189,13 +206,14 @@ impl World {
     fn step(&mut self) {
         self.tick += 1;
         match self.dice.u8(..100) {
-            0 if self.logs.len() < 4 => self.grow(),
+            0 if self.logs.len() < 6 => self.grow(),
             1 | 2 => self.cut(),
             3 | 4 if !self.stragglers.is_empty() => {
                 let (parcel, bytes) = self.stragglers.swap_remove(self.dice.usize(..self.stragglers.len()));
                 self.logs[parcel.lane.1].append(&bytes, self.tick).ok();
             }
-            5..15 => self.now += Duration::from_millis(self.dice.u64(..200)),
+            5 | 6 => self.refresh(),
+            7..15 => self.now += Duration::from_millis(self.dice.u64(..200)),
             15..30 => self.answer(true),
             30..60 => self.dispatch(),
             _ => self.enqueue(),
@@ -211,6 +229,11 @@ impl World {
                     written.insert(number, (tick, partition as i32, offset as i64)).is_none(),
                     "{number} was written twice"
                 );
+                let home = match self.accepted[number].0 {
+                    PINNED_KEY => 0,
+                    key => self.config.partitioner.partition(&[key], log.counts[offset]),
+                };
+                assert!(!self.is_ordlog || home == partition as i32, "{number} is in the wrong partition");
             }
         }
         let (mut counts, mut latest, mut missing) = ([0; 3], [None; KEYS as usize], [false; KEYS as usize]);
@@ -231,6 +254,11 @@ impl World {
                         error.outcome() == Outcome::Unknown || place.is_none(),
                         "{number} was written, but: {error}"
                     );
+                    assert_ne!(
+                        error.cause(),
+                        &Error::refused("model", STALE_PLACEMENT),
+                        "{number} was not placed anew"
+                    );
                     counts[1 + error.outcome() as usize] += 1;
                 }
             }
@@ -242,21 +270,25 @@ impl World {
 
 #[test]
 fn every_result_is_true_and_no_record_overtakes_its_key() {
-    let mut totals = [0; 3];
-    for seed in 0..400 {
+    let (mut totals, mut stale_batches) = ([0; 3], 0);
+    for seed in 0..800 {
         let mut world = World::new(seed);
         world.grow();
+        world.refresh();
         (0..600).for_each(|_| world.step());
         for _ in 0..5000 {
             if world.buffer.is_settled_below(u64::MAX) {
                 break;
             }
             (world.now, world.tick) = (world.now + Duration::from_millis(20), world.tick + 1);
+            world.refresh();
             world.dispatch();
             world.answer(false);
         }
         println!("seed {seed}");
         totals.iter_mut().zip(world.check()).for_each(|(total, count)| *total += count);
+        stale_batches += world.logs.iter().map(|log| log.stale_batches).sum::<usize>();
     }
+    assert!(stale_batches > 500, "only {stale_batches} batches met a growth");
     assert!(totals.iter().all(|&total| total > 500), "the faults must reach every outcome: {totals:?}");
 }

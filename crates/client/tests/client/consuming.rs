@@ -116,6 +116,11 @@ async fn without_a_commit_the_reset_setting_decides() {
 #[tokio::test]
 async fn an_added_partition_is_read_from_its_start_even_under_latest() {
     let rig = Rig::new(1).await;
+    // Otherwise the broker would do the consumer's work.
+    if rig.is_ordlog().await {
+        let as_on_kafka = [("ordered.growth", Some("false"))];
+        rig.client.admin().alter_settings(Resource::Topic(rig.topic.name()), &as_on_kafka).await.unwrap();
+    }
     rig.write(0, 0..5).await;
     let latest = |config: Config| config.offset_reset(OffsetReset::Latest).metadata_max_age(millis(500));
     let mut consumer = rig.consumer(latest);

@@ -118,6 +118,9 @@ async fn nothing_leaves_under_a_new_partition_count_before_the_old_records_are_a
             .for_each(|answer| answer.error_code = ErrorCode::RequestTimedOut.code());
     });
     let old = producer.enqueue("acc-3", 1).await.unwrap();
+    // It must be in the log first, or ordlog would have it placed anew.
+    let end = async || rig.client.admin().offsets([rig.topic.partition(11)], Offset::End).await.unwrap();
+    eventually(async || end().await.into_values().eq([2])).await;
     rig.grow(24).await;
     // This is accepted only once the producer knows of the new partitions.
     let probe =

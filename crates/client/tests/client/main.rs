@@ -7,6 +7,7 @@ mod consuming;
 mod embedded;
 mod faults;
 mod groups;
+mod growth;
 mod processor;
 mod producing;
 mod proxy;

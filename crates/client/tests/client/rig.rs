@@ -101,6 +101,10 @@ impl Rig {
         commits.get(&self.topic.partition(partition)).map(|commit| commit.offset)
     }
 
+    pub async fn is_ordlog(&self) -> bool {
+        self.client.admin().growths(None).await.unwrap().is_some()
+    }
+
     pub async fn grow(&self, total: i32) {
         self.client.admin().add_partitions(self.topic.name(), total).await.unwrap();
     }

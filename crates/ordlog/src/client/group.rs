@@ -6,6 +6,7 @@ use clap::{Args, Subcommand};
 use ordlog_client::{Admin, ErrorCode, Lag, Offset, TopicPartition};
 use serde_json::json;
 
+use super::growth::holds::{self, Release};
 use super::output::{Consent, Table, counted, report};
 use super::place::Place;
 use super::{Common, Outcome, refuse};
@@ -16,7 +17,7 @@ Examples:
   ordlog group seek billing --to @2026-03-01T09:00:00Z --topic orders --yes
   ordlog group seek billing --to 4500 --topic orders -p 3";
 
-/// List, describe, move and delete consumer groups
+/// List, describe, move, release and delete consumer groups
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ordlog group describe billing\n  ordlog group seek billing --to beginning")]
 pub struct Group {
@@ -31,12 +32,17 @@ enum Verb {
     /// List groups with their lag
     #[command(after_help = "Example:\n  ordlog group list --json")]
     List,
-    /// Show a group's members, and its lag on each partition
+    /// Show a group's members, its lag on each partition, and what holds it after a topic has grown
     #[command(after_help = "Example:\n  ordlog group describe billing")]
     Describe { group: String },
     /// Move a stopped group's offsets, after a preview
     #[command(after_help = SEEK_EXAMPLES)]
     Seek(Seek),
+    /// Lift the holds that keep a group's keys in order after a topic has grown, after a preview
+    #[command(
+        after_help = "Examples:\n  ordlog group release billing\n  ordlog group release billing --topic orders --yes"
+    )]
+    Release(Release),
     /// Delete stopped groups and their offsets, after a preview
     #[command(after_help = "Example:\n  ordlog group delete billing --yes")]
     Delete {
@@ -70,6 +76,7 @@ impl Group {
             Verb::List => list(&admin, json).await,
             Verb::Describe { group } => describe(&admin, &group, json).await,
             Verb::Seek(seek) => seek.run(&admin, json).await,
+            Verb::Release(release) => release.run(&admin, json).await,
             Verb::Delete { groups, consent } => delete(&admin, &groups.into_iter().collect(), &consent, json).await,
         }
     }
@@ -118,13 +125,12 @@ async fn describe(admin: &Admin, name: &str, json: bool) -> Outcome {
         ["group", "state", "assignor", "lag"],
         [[json!(name), json!(group.state), json!(assignor), json!(total(&lags))]],
     );
-    let text = if members.rows.is_empty() {
-        format!("{summary}\n\n{partitions}")
-    } else {
-        format!("{summary}\n\n{partitions}\n\n{members}")
-    };
+    let holds = holds::of_group(admin, name, None, |_| true).await?;
+    let held = holds.as_ref().map(Table::section).unwrap_or_default();
+    let text = format!("{summary}\n\n{partitions}{}{held}", members.section());
     let value = json!({
         "group": name, "state": group.state, "assignor": assignor, "lag": total(&lags), "partitions": partitions, "members": members,
+        "holds": holds,
     });
     report(json, text, &value)
 }

@@ -4,6 +4,7 @@ mod consume;
 mod envelope;
 mod escapes;
 mod group;
+mod growth;
 mod output;
 mod parked;
 mod place;

@@ -45,13 +45,23 @@ impl<const N: usize> Table<N> {
     pub fn new(columns: [&'static str; N], rows: impl IntoIterator<Item = [Value; N]>) -> Self {
         Self { columns, rows: rows.into_iter().collect() }
     }
+
+    /// For adding to other text: a blank line and the table, or nothing if it has no rows.
+    pub fn section(&self) -> String {
+        if self.rows.is_empty() { String::new() } else { format!("\n\n{self}") }
+    }
+}
+
+/// Other clients choose names, which must not be able to drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }
 
 fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
-        // Other clients choose names, which must not be able to drive the terminal.
-        Value::String(text) => text.replace(char::is_control, "\u{fffd}"),
+        Value::String(text) => printable(text),
+        Value::Array(items) if items.is_empty() => "-".into(),
         Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
         other => other.to_string(),
     }

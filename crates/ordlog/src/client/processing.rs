@@ -32,7 +32,7 @@ enum Ordering {
     None,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     parsed.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above 0")
 }

@@ -4,10 +4,11 @@ use clap::{ArgGroup, Args, Subcommand};
 use ordlog_client::{Admin, Error, NewTopic, Offset, Resource, TopicInfo, TopicPartition};
 use serde_json::json;
 
+use super::growth::{Extents, Grow, Migrate, holds, size};
 use super::output::{Consent, Table, counted, note, report};
 use super::{Common, Outcome, pair};
 
-/// Create, list, describe, alter and delete topics
+/// Create, list, describe, alter, grow, migrate and delete topics
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ordlog topic create orders -p 12\n  ordlog topic describe orders")]
 pub struct Topic {
@@ -40,7 +41,7 @@ enum Verb {
         #[arg(long)]
         internal: bool,
     },
-    /// Show a topic's partitions and settings
+    /// Show a topic's partitions, settings and growths
     #[command(after_help = "Example:\n  ordlog topic describe orders --all")]
     Describe {
         topic: String,
@@ -65,6 +66,8 @@ enum Verb {
         #[arg(long, group = "change", value_name = "KEY")]
         unset: Vec<String>,
     },
+    Grow(Grow),
+    Migrate(Migrate),
     /// Delete topics and their records, after a preview
     #[command(after_help = "Example:\n  ordlog topic delete orders --yes")]
     Delete {
@@ -77,7 +80,8 @@ enum Verb {
 
 impl Topic {
     pub async fn run(self) -> Outcome {
-        let (admin, json) = (self.common.connect().await?.admin(), self.common.json);
+        let client = self.common.connect().await?;
+        let (admin, json) = (client.admin(), self.common.json);
         match self.verb {
             Verb::Create { topic, partitions, replicas, set } => {
                 let new = NewTopic::new(&topic).partitions(partitions.unwrap_or(-1)).replicas(replicas.unwrap_or(-1));
@@ -104,6 +108,8 @@ impl Topic {
                 let changes: Vec<_> = changes.chain(unset.iter().map(|name| (name.trim(), None))).collect();
                 alter(&admin, &topic, &changes, partitions, json).await
             }
+            Verb::Grow(grow) => grow.run(&client, json).await,
+            Verb::Migrate(migrate) => migrate.run(&client, json).await,
             Verb::Delete { mut topics, consent } => {
                 topics.sort();
                 topics.dedup();
@@ -124,10 +130,10 @@ pub(super) fn select(topic: &TopicInfo, wanted: &[i32]) -> Outcome<Vec<TopicPart
     Ok(topic.partition_ids().filter(|id| wanted.is_empty() || wanted.contains(&id.partition)).collect())
 }
 
-/// Each partition's first and next offset.
-async fn bounds(admin: &Admin, topic: &TopicInfo) -> Outcome<Vec<(i64, i64)>> {
+pub(super) async fn extents(admin: &Admin, topic: &TopicInfo) -> Outcome<Extents> {
     let starts = admin.offsets(topic.partition_ids(), Offset::Start).await?;
-    Ok(starts.into_values().zip(admin.offsets(topic.partition_ids(), Offset::End).await?.into_values()).collect())
+    let ends = admin.offsets(topic.partition_ids(), Offset::End).await?;
+    Ok(starts.into_iter().zip(ends.into_values()).map(|((id, start), end)| (id, start..end)).collect())
 }
 
 async fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Outcome {
@@ -155,8 +161,16 @@ async fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Outcome {
     let settings = admin.settings(Resource::Topic(name)).await?.into_iter().filter(|setting| all || setting.overridden);
     let settings =
         Table::new(["setting", "value"], settings.map(|setting| [json!(setting.name), json!(setting.value)]));
-    let text = if settings.rows.is_empty() { partitions.to_string() } else { format!("{partitions}\n\n{settings}") };
-    report(json, text, &json!({ "topic": name, "partitions": partitions, "settings": settings }))
+    let (growths, crossings) = holds::of_topic(admin, name).await?.unzip();
+    let mut text = format!("{partitions}{}", settings.section());
+    text.extend(growths.as_ref().map(Table::section));
+    text.extend(
+        crossings.filter(|&count| count > 0).map(|count| format!("\n\nReads past a hold by no group: {count}")),
+    );
+    let value = json!({
+        "topic": name, "partitions": partitions, "settings": settings, "growths": growths, "ungated_crossings": crossings,
+    });
+    report(json, text, &value)
 }
 
 async fn alter(
@@ -193,12 +207,8 @@ async fn alter(
 async fn delete(admin: &Admin, names: &[String], consent: &Consent, json: bool) -> Outcome {
     let mut plan = Table::new(["topic", "partitions", "records"], []);
     for name in names {
-        let bounds = bounds(admin, &*admin.topic(name).await?).await?;
-        plan.rows.push([
-            json!(name),
-            json!(bounds.len()),
-            json!(bounds.iter().map(|(start, end)| end - start).sum::<i64>()),
-        ]);
+        let extents = extents(admin, &*admin.topic(name).await?).await?;
+        plan.rows.push([json!(name), json!(extents.len()), json!(size(&extents))]);
     }
     let topics = counted(names.len(), "topic");
     let action = async {

@@ -5,6 +5,7 @@ mod admin;
 mod consume;
 #[path = "../../../client/tests/client/processor/database.rs"]
 mod database;
+mod growth;
 mod post;
 mod process;
 mod produce;

@@ -142,6 +142,7 @@ impl<R: Send + 'static> Desk<R> {
                 {
                     match standing {
                         Standing::Parked => self.spawn_chore(lane, claim.clone().park(record.clone(), None)),
+                        Standing::Unknown => self.spawn_chore(lane, claim.clone().learn_of_era(record.era)),
                         _ => self.scheduler.finish(lane, 1),
                     }
                 }

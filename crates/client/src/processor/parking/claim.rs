@@ -1,12 +1,13 @@
 //! What a partition's owner does with the dead-letter topic.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 
 use super::DeadLetters;
 use super::letter::{Kind, Letter, NAMES};
-use super::shelf::{Key, Place, Shelf};
+use super::shelf::{Key, Pile, Place, Shelf};
 use crate::processor::ProcessError;
 use crate::processor::driver::Outcome;
 use crate::processor::job::Stored;
@@ -25,6 +26,8 @@ pub enum Standing {
     Parked,
     /// It is there already, or has been dropped.
     Settled,
+    /// A growth may have moved its key here, and what other partitions have parked is not known yet.
+    Unknown,
 }
 
 #[derive(Clone)]
@@ -33,6 +36,8 @@ pub struct Claim {
     /// What all its letters have in common.
     template: Arc<Letter>,
     shelf: Arc<Mutex<Shelf>>,
+    /// All that was parked before this era is known.
+    known_era: Arc<AtomicU32>,
 }
 
 impl DeadLetters {
@@ -41,12 +46,38 @@ impl DeadLetters {
         let letter = Letter::new(Kind::Claim, &group, &id);
         let owner = self.append(&letter, None, None).await?;
         let shelf = self.shelves.lock().entry((group, id)).or_default().clone();
-        Ok(Claim { letters: self, template: Arc::new(Letter { owner, ..letter }), shelf })
+        Ok(Claim { letters: self, template: Arc::new(Letter { owner, ..letter }), shelf, known_era: Arc::default() })
     }
 }
 
 impl Claim {
     pub fn standing(&self, record: &Stored) -> Standing {
+        match self.standing_here(record) {
+            Standing::Free if record.replayed => Standing::Free,
+            Standing::Free if record.era > self.known_era.load(Ordering::Acquire) => Standing::Unknown,
+            Standing::Free if self.parked_before(record.key(), record.era).is_some() => Standing::Parked,
+            standing => standing,
+        }
+    }
+
+    /// The broker gives out an era's records only after the earlier ones are committed, and so handled or parked.
+    pub async fn learn_of_era(self, era: u32) -> Result<Outcome, ProcessError> {
+        self.letters.catch_up().await?;
+        self.known_era.fetch_max(era, Ordering::Release);
+        Ok(Outcome::After(Vec::new()))
+    }
+
+    /// Another partition that has parked records of the key from before `era`.
+    fn parked_before(&self, key: Option<&[u8]>, era: u32) -> Option<i32> {
+        let (key, Letter { group, source, .. }) = (Some(key.filter(|_| era > 0)?.to_vec()), &*self.template);
+        let at = |partition| (group.clone(), TopicPartition::new(source.topic.clone(), partition));
+        let shelves = self.letters.shelves.lock();
+        let mut others = shelves.range(at(0)..=at(i32::MAX)).filter(|((_, id), _)| id != source);
+        let is_earlier = |pile: &Pile| pile.records.front().is_some_and(|first| first.era < era);
+        others.find(|(_, shelf)| shelf.lock().piles.get(&key).is_some_and(is_earlier)).map(|((_, id), _)| id.partition)
+    }
+
+    fn standing_here(&self, record: &Stored) -> Standing {
         let shelf = self.shelf.lock();
         let pile = (!shelf.piles.is_empty()).then(|| shelf.piles.get(&record.key().map(Vec::from))).flatten();
         let Some(pile) = pile else { return Standing::Free };
@@ -59,11 +90,25 @@ impl Claim {
     }
 
     pub fn replays(&self) -> Vec<Key> {
-        self.shelf.lock().replays.iter().cloned().collect()
+        let mut keys: Vec<_> = self.shelf.lock().replays.iter().cloned().collect();
+        keys.retain(|key| self.replayable(key, 1).is_some());
+        keys
+    }
+
+    /// The first records of a key that is to be replayed. They are of one era, and none that is parked precedes them.
+    fn replayable(&self, key: &Key, most: usize) -> Option<Vec<Place>> {
+        let shelf = self.shelf.lock();
+        let records = &shelf.piles.get(key).filter(|_| shelf.replays.contains(key))?.records;
+        let era = records.front()?.era;
+        let places = records.iter().take_while(|place| place.era == era).take(most).copied().collect();
+        drop(shelf);
+        self.parked_before(key.as_deref(), era).is_none().then_some(places)
     }
 
     /// Without an error, the record is parked only because its key is.
     pub async fn park(self, record: Arc<Stored>, error: Option<String>) -> Result<Outcome, ProcessError> {
+        let moved_from = || self.parked_before(record.key(), record.era);
+        let error = error.or_else(|| Some(format!("its earlier records were parked in partition {}", moved_from()?)));
         let kind = if error.is_some() { Kind::Failed } else { Kind::Behind };
         let outcome = self.write(kind, &record, error.unwrap_or_default(), 1).await?;
         let missed = matches!(outcome, Outcome::Finished(_)) && self.standing(&record) != Standing::Settled;
@@ -87,18 +132,16 @@ impl Claim {
         settles: usize,
     ) -> Result<Outcome, ProcessError> {
         error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
-        let (offset, timestamp) = (record.offset, record.timestamp);
-        let letter = Letter { kind, offset, timestamp, error, ..Letter::clone(&self.template) };
+        let (offset, timestamp, era) = (record.offset, record.timestamp, record.era);
+        let letter = Letter { kind, offset, timestamp, era, error, ..Letter::clone(&self.template) };
         let content = matches!(kind, Kind::Failed | Kind::Behind).then_some(record);
         self.letters.append(&letter, record.key(), content).await?;
         Ok(if self.shelf.lock().owner == Some(letter.owner) { Outcome::Finished(settles) } else { Outcome::Fenced })
     }
 
-    /// Reads the key's first parked records, unless its replay is over.
+    /// Reads the key's first parked records, unless its replay is over or must wait for another partition.
     pub fn next_to_replay(&self, key: &Key) -> Option<impl Future<Output = Result<Outcome, ProcessError>> + use<>> {
-        let shelf = self.shelf.lock();
-        let pile = shelf.piles.get(key).filter(|_| shelf.replays.contains(key))?;
-        Some(self.clone().read(pile.records.iter().take(REPLAY_RECORDS).copied().collect()))
+        Some(self.clone().read(self.replayable(key, REPLAY_RECORDS)?))
     }
 
     async fn read(self, places: Vec<Place>) -> Result<Outcome, ProcessError> {
@@ -114,6 +157,7 @@ impl Claim {
                 let mut stored = Stored::copy(&record);
                 (stored.source, stored.offset, stored.timestamp) = (letter.source, letter.offset, letter.timestamp);
                 (stored.headers, stored.replayed) = (stored.headers.into_iter().skip(NAMES.len()).collect(), true);
+                stored.era = letter.era;
                 bytes += stored.size();
                 found.push(stored);
                 if found.len() == places.len() || bytes >= REPLAY_BYTES {

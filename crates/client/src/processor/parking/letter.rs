@@ -6,7 +6,7 @@ use crate::{Record, TopicPartition};
 const FORMAT: u32 = 1;
 
 /// Always all of these and in this order, so that a parked record's own headers, which follow, may have any name.
-pub const NAMES: [&str; 9] = [
+pub const NAMES: [&str; 10] = [
     "ordlog.format",
     "ordlog.kind",
     "ordlog.group",
@@ -15,6 +15,7 @@ pub const NAMES: [&str; 9] = [
     "ordlog.owner",
     "ordlog.offset",
     "ordlog.timestamp",
+    "ordlog.era",
     "ordlog.error",
 ];
 
@@ -53,21 +54,22 @@ pub struct Letter {
     pub owner: i64,
     pub offset: i64,
     pub timestamp: i64,
+    pub era: u32,
     pub error: String,
 }
 
 impl Letter {
     pub fn new(kind: Kind, group: &str, source: &TopicPartition) -> Self {
         let (group, source) = (group.to_owned(), source.clone());
-        Self { kind, group, source, owner: -1, offset: -1, timestamp: -1, error: String::new() }
+        Self { kind, group, source, owner: -1, offset: -1, timestamp: -1, era: 0, error: String::new() }
     }
 
     /// In the order of [`NAMES`].
-    pub fn values(&self) -> [String; 9] {
+    pub fn values(&self) -> [String; 10] {
         let kind = KINDS.iter().find(|(kind, _)| *kind == self.kind).map_or("", |(_, name)| name);
-        let Self { group, source, owner, offset, timestamp, error, .. } = self;
-        let values: [&dyn ToString; 9] =
-            [&FORMAT, &kind, group, &source.topic, &source.partition, owner, offset, timestamp, error];
+        let Self { group, source, owner, offset, timestamp, era, error, .. } = self;
+        let values: [&dyn ToString; 10] =
+            [&FORMAT, &kind, group, &source.topic, &source.partition, owner, offset, timestamp, era, error];
         values.map(ToString::to_string)
     }
 
@@ -84,9 +86,10 @@ impl Letter {
             let kind = values.next().and_then(|found| KINDS.iter().find(|(_, name)| *name == found))?.0;
             let group = values.next()?.to_owned();
             let source = TopicPartition::new(values.next()?, values.next()?.parse().ok()?);
-            let mut number = || values.next()?.parse().ok();
+            let mut number = || values.next()?.parse::<i64>().ok();
             let (owner, offset, timestamp) = (number()?, number()?, number()?);
-            Some(Self { kind, group, source, owner, offset, timestamp, error: values.next()?.to_owned() })
+            let era = number()?.try_into().ok()?;
+            Some(Self { kind, group, source, owner, offset, timestamp, era, error: values.next()?.to_owned() })
         };
         parse().map(Some).ok_or(ProcessError::Damaged { place })
     }

@@ -117,8 +117,7 @@ impl DeadLetters {
 
     /// The keys that are parked now, of all groups.
     pub async fn list(&self) -> Result<Vec<ParkedKey>, ProcessError> {
-        let ends = self.client.admin().offsets([self.log.clone()], Offset::End).await?;
-        self.read_up_to(ends.into_values().next().unwrap_or(0)).await?;
+        self.catch_up().await?;
         let mut keys = Vec::new();
         for ((group, source), shelf) in &*self.shelves.lock() {
             let shelf = shelf.lock();
@@ -163,6 +162,11 @@ impl DeadLetters {
         let delivery = self.producer.enqueue_with(key, content.and_then(Stored::value), &options).await;
         let offset = delivery.map_err(Error::from)?.await.map_err(Error::from)?.offset;
         self.read_up_to(offset + 1).await.map(|()| offset)
+    }
+
+    async fn catch_up(&self) -> Result<(), ProcessError> {
+        let ends = self.client.admin().offsets([self.log.clone()], Offset::End).await?;
+        self.read_up_to(ends.into_values().next().unwrap_or(0)).await
     }
 
     async fn read_up_to(&self, end: i64) -> Result<(), ProcessError> {

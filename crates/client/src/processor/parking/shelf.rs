@@ -10,6 +10,7 @@ pub type Key = Option<Vec<u8>>;
 pub struct Place {
     /// In the partition that the record came from.
     pub offset: i64,
+    pub era: u32,
     /// In the dead-letter topic.
     pub letter: i64,
 }
@@ -48,7 +49,7 @@ impl Shelf {
                 if pile.records.is_empty() {
                     pile.error = letter.error;
                 }
-                pile.records.push_back(Place { offset: letter.offset, letter: position });
+                pile.records.push_back(Place { offset: letter.offset, era: letter.era, letter: position });
                 pile.end = letter.offset.saturating_add(1);
             }
             Kind::Release => while pile.records.pop_front_if(|place| place.offset <= letter.offset).is_some() {},

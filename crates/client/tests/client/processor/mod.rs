@@ -1,5 +1,6 @@
 #[cfg(all(feature = "postgres", feature = "sqlite"))]
 mod database;
+mod growth;
 mod handover;
 mod parking;
 mod running;
