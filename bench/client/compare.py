@@ -26,6 +26,9 @@ LOADS = {
     "100B-lz4": (100, "lz4", 3_000_000),
     "1KB-lz4": (1000, "lz4", 600_000),
 }
+# In a virtual machine the first touch of a page can cost more than a client's own work, and a growing log makes the
+# kernel take such pages for the sender's socket. So the broker frees memory as fast as it fills it.
+RECYCLING = ["segment.bytes=8000000", "retention.bytes=1"]
 ON_CLIENT_CORE = ["taskset", "-c", "1"]
 
 
@@ -46,9 +49,9 @@ def samples(size: int) -> str:
 
 
 @contextmanager
-def topic() -> Iterator[str]:
+def topic(*settings: str) -> Iterator[str]:
     name = f"load-{random.getrandbits(32):x}"
-    output(ORDLOG, "topic", "create", name, "-p", "12", "-b", BROKER)
+    output(ORDLOG, "topic", "create", name, "-p", "12", "-b", BROKER, *(f"--set={setting}" for setting in settings))
     yield name
     output(ORDLOG, "topic", "delete", name, "--yes", "-b", BROKER)
 
@@ -72,7 +75,7 @@ def compare_libraries(load: str, options: argparse.Namespace, work: Path) -> Non
         return records / cpu, records / wall
 
     def produce(client: str) -> tuple[float, float]:
-        with topic() as name:
+        with topic(*RECYCLING) as name:
             return run(client, "produce", name)
 
     def report(action: str, rounds: list[list[tuple[float, float]]]) -> None:
@@ -103,6 +106,8 @@ def compare_commands(options: argparse.Namespace, work: Path) -> None:
         file.writelines(islice(cycle(samples(90).splitlines(keepends=True)), count))
 
     def timed(*command: str) -> list[float]:
+        # These records must be kept, so the memory for them is touched beforehand.
+        bytearray(b"x") * (3 << 30)
         time = ["time", "-f", "%e %U %S %M", "-o", str(work / "time")]
         subprocess.run(
             [*ON_CLIENT_CORE, *time, *command, "-b", BROKER, "-K", "\t"],

@@ -75,6 +75,31 @@ type Listener = Box<dyn FnMut(&Rebalance) + Send>;
 ///
 /// Fetching, heartbeats and rebalances run in the background. Dropping a consumer returns at once, and it commits and
 /// leaves while the runtime lives; only [`close`](Self::close) tells how that went.
+///
+/// ```
+/// use ordlog_client::{Event, Offset, Rebalance, Topic};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let broker = ordlog_broker::Broker::temporary().await?;
+/// # let client = ordlog_client::Client::connect(broker.bootstrap_servers()).await?;
+/// let orders = Topic::<(), i32>::new("orders");
+/// # for number in 0..3 { client.producer(&orders)?.send((), number).await?; }
+/// let mut consumer = client.consumer(&orders, "billing")?;
+/// let first = loop {
+///     match consumer.next_event().await? {
+///         // An application that keeps its offsets in a database would look them up here.
+///         Event::Rebalance(Rebalance::Assigned(partitions)) => consumer.seek(&partitions[0], Offset::At(2))?,
+///         Event::Records(records) => break records,
+///         _ => {}
+///     }
+/// };
+/// assert_eq!(first.iter().next().unwrap().value()?, 2);
+/// first.finish();
+/// consumer.commit().await?;
+/// # Ok(())
+/// # }
+/// ```
 pub struct Consumer<K = Raw, V = Raw> {
     shared: Arc<Shared>,
     /// In mutexes only to be `Sync`: they are reached through `&mut self`.

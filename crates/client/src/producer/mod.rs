@@ -46,6 +46,26 @@ pub struct Options<'a> {
 ///
 /// Clones share one buffer. Dropping the last one returns at once, and what is buffered is still sent while the
 /// runtime lives; only [`close`](Self::close) tells how that went.
+///
+/// ```
+/// use ordlog_client::{Error, Outcome, Topic};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let broker = ordlog_broker::Broker::temporary().await?;
+/// # let client = ordlog_client::Client::connect(broker.bootstrap_servers()).await?;
+/// let producer = client.producer(&Topic::<String, String>::new("orders"))?;
+/// let error = producer.send("order-1", &"x".repeat(2 << 20)).await.unwrap_err();
+/// assert_eq!(error.outcome(), Outcome::NotWritten);
+/// assert_eq!(producer.send("order-1", "paid").await.unwrap_err().cause(), &Error::KeyStopped);
+///
+/// producer.resume("order-1");
+/// let placed = producer.enqueue("order-1", "placed").await?;
+/// let paid = producer.enqueue("order-1", "paid").await?;
+/// assert_eq!(placed.await?.offset + 1, paid.await?.offset);
+/// # Ok(())
+/// # }
+/// ```
 pub struct Producer<K = Raw, V = Raw> {
     handle: Arc<Handle>,
     topic: usize,

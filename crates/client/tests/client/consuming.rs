@@ -35,6 +35,41 @@ async fn seeks_go_to_an_offset_a_time_or_either_end() {
 }
 
 #[tokio::test]
+async fn the_request_versions_of_kafka_2_4_are_enough() {
+    use ordlog_protocol::messages::{ApiKey::*, ApiVersionsResponse};
+    let (rig, proxy) = (Rig::new(1).await, crate::proxy::Proxy::default());
+    proxy.on_reply(ApiVersions, |reply: &mut ApiVersionsResponse| {
+        let newest = [
+            (Produce, 8),
+            (Fetch, 11),
+            (ListOffsets, 5),
+            (Metadata, 9),
+            (OffsetFetch, 6),
+            (JoinGroup, 6),
+            (SyncGroup, 4),
+            (LeaveGroup, 4),
+            (InitProducerId, 2),
+        ];
+        for (api, version) in newest {
+            reply
+                .api_keys
+                .iter_mut()
+                .filter(|range| range.api_key == api as i16)
+                .for_each(|range| range.max_version = version);
+        }
+    });
+    let client = Client::connect(proxy.front(rig.address.split(',').next().unwrap())).await.unwrap();
+    let (producer, mut consumer) =
+        (client.producer(&rig.topic).unwrap(), client.consumer(&rig.topic, &rig.group).unwrap());
+    for value in 0..2 {
+        producer.send("key", value).await.unwrap();
+        assert_eq!(take(&mut consumer, 1).await, [value]);
+    }
+    consumer.close().await.unwrap();
+    assert!(rig.committed(0).await == Some(2) && client.admin().group(&rig.group).await.unwrap().members.is_empty());
+}
+
+#[tokio::test]
 async fn a_paused_partition_waits_and_resumes_where_it_was() {
     let rig = Rig::new(2).await;
     rig.write(0, 0..10).await;

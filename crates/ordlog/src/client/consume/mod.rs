@@ -208,6 +208,12 @@ impl Printer {
             let newly_ended = match event? {
                 Event::Records(records) => self.print(&records)?,
                 Event::AtEnd(partition) if self.exits => BTreeSet::from([partition]),
+                // What goes to another member is not waited for. When everything goes, a new share follows.
+                Event::Rebalance(Rebalance::Revoking(revocation))
+                    if self.exits && revocation.partitions.len() < consumer.assignment().len() =>
+                {
+                    revocation.partitions.iter().cloned().collect()
+                }
                 Event::Rebalance(Rebalance::Assigned(partitions)) => {
                     ended.retain(|partition| !partitions.contains(partition));
                     continue;
