@@ -79,6 +79,7 @@ impl Broker {
             groups,
             request_memory: RequestMemory::new(cluster.settings.max_request_bytes),
             large_inflations: Semaphore::new(LARGE_INFLATIONS),
+            started_ms: crate::clock::unix_ms(),
             cluster,
         });
         let stop = CancellationToken::new();

@@ -12,7 +12,7 @@
 //!
 //! A record travels `net` → `api` → `commit` → `shard`, and is read back through `api::fetch`. `store` owns the data
 //! folder, `cluster` the topics, `groups` the coordinators, `growth` the order of keys across added partitions,
-//! and `chores` the background work.
+//! `watch` what the doctor and the metrics are told, and `chores` the background work.
 
 mod api;
 mod broker;
@@ -29,6 +29,7 @@ mod node;
 pub mod settings;
 mod shard;
 mod store;
+mod watch;
 
 pub use broker::{Broker, runtime};
 pub use error::{StartError, StopError};

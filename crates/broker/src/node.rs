@@ -15,4 +15,5 @@ pub struct Node {
     pub request_memory: RequestMemory,
     /// Limits the requests that inflate their batches off the network threads.
     pub large_inflations: Semaphore,
+    pub started_ms: i64,
 }

@@ -1,5 +1,6 @@
 //! Routes records to the ledger, and requests and timers to live groups.
 
+use ordlog_protocol::extension::RebalanceReport;
 use ordlog_protocol::messages::leave_group_request::MemberIdentity;
 use ordlog_protocol::messages::leave_group_response::MemberResponse;
 use ordlog_protocol::messages::{
@@ -12,7 +13,9 @@ use crate::effect::{Joiner, Outbox};
 use crate::group::{Context, Group};
 use crate::ledger::{Ledger, StoredGroup};
 use crate::record::{Key, fits};
-use crate::{Caller, Commit, Effect, Forget, Limits, Map, Now, Reader, RecordError, StoreId, Waiter, code, copy};
+use crate::{
+    Caller, Commit, Effect, Forget, History, Limits, Map, Now, Reader, RecordError, StoreId, Waiter, code, copy,
+};
 
 /// The groups of one partition of `__consumer_offsets`.
 pub struct Coordinator {
@@ -63,6 +66,23 @@ impl Coordinator {
     /// Gives the keys and values that rebuild the durable state through [`replay`](Self::replay).
     pub fn snapshot(&self, each: impl FnMut(&[u8], &[u8])) {
         self.ledger.snapshot(each);
+    }
+
+    /// Adds to the history of a group, unless it has been deleted meanwhile.
+    pub fn remember(&mut self, group: &str, report: RebalanceReport) {
+        if let Some(stored) = self.ledger.groups.get_mut(group) {
+            stored.history.push(report);
+        }
+    }
+
+    pub fn history(&self, group: &str) -> Option<&History> {
+        Some(&self.ledger.groups.get(group)?.history)
+    }
+
+    /// Each group that has had a rebalance since then, with those rebalances.
+    pub fn rebalances(&self, since_ms: i64) -> impl Iterator<Item = (String, Vec<RebalanceReport>)> {
+        let recent = self.ledger.groups.iter().map(move |(name, stored)| (name, stored.history.since(since_ms)));
+        recent.filter(|(_, reports)| !reports.is_empty()).map(|(name, reports)| (name.to_string(), reports))
     }
 
     pub fn committed(&self, group: &str, topic: &str, partition: i32) -> Option<&Commit> {

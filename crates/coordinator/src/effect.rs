@@ -1,6 +1,7 @@
 //! What the live side asks of the broker.
 
 use foldhash::HashMap;
+use ordlog_protocol::extension::RebalanceReport;
 use ordlog_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use ordlog_protocol::{ErrorCode, StrBytes};
 
@@ -16,6 +17,8 @@ pub enum Effect {
     Synced(Waiter, SyncGroupResponse),
     /// A record batch to journal. Call [`stored`](crate::Coordinator::stored) once it is replayed, or has failed.
     Store(StoreId, Vec<u8>),
+    /// A group's rebalance to journal, and then to [`remember`](crate::Coordinator::remember).
+    Rebalanced(StrBytes, Box<RebalanceReport>),
 }
 
 /// A join that awaits its reply.

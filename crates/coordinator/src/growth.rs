@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use bytes::Bytes;
 use ordlog_protocol::StrBytes;
 use ordlog_protocol::batch::BatchBuilder;
+use ordlog_protocol::extension::Cause;
 
 use crate::group::{Group, State};
 use crate::record::{self, Key, OffsetValue};
@@ -13,6 +15,9 @@ use crate::{Coordinator, Now};
 
 const BATCH_BYTES: usize = 64 << 10;
 
+/// The metadata of a commit that the broker has made on a group's behalf.
+pub const STARTING_COMMIT: &str = "ordlog:start";
+
 /// A group that has members.
 pub struct Consumers {
     pub group: StrBytes,
@@ -20,13 +25,28 @@ pub struct Consumers {
     pub subscriptions: Subscriptions,
 }
 
+/// One member of a group.
+pub struct Membership {
+    pub group: StrBytes,
+    pub member_id: StrBytes,
+    pub client_id: StrBytes,
+    pub protocol_type: StrBytes,
+    pub metadata: Bytes,
+}
+
 impl Coordinator {
     /// Batches that commit offset 0 of new partitions for each group that uses the topic, or one that starts at
     /// `latest` would skip their first records. They follow from durable state alone, like tombstones.
     pub fn starting_commits(&self, topic: &str, partitions: Range<i32>, unix_ms: i64) -> Vec<Vec<u8>> {
         let (mut batches, mut batch, mut value) = (Vec::new(), BatchBuilder::with_capacity(0), Vec::new());
-        OffsetValue { offset: 0, leader_epoch: -1, metadata: "", committed_at_ms: unix_ms, expires_at_ms: None }
-            .write(&mut value);
+        OffsetValue {
+            offset: 0,
+            leader_epoch: -1,
+            metadata: STARTING_COMMIT,
+            committed_at_ms: unix_ms,
+            expires_at_ms: None,
+        }
+        .write(&mut value);
         for (group, stored) in &self.ledger.groups {
             if !stored.topics.contains_key(topic) && !stored.subscriptions().includes(topic) {
                 continue;
@@ -50,11 +70,19 @@ impl Coordinator {
         })
     }
 
+    pub fn memberships(&self) -> impl Iterator<Item = Membership> {
+        self.live.values().flat_map(Group::memberships)
+    }
+
+    pub fn membership(&self, group: &str, member_id: &str) -> Option<Membership> {
+        self.live.get(group.as_bytes())?.membership(member_id)
+    }
+
     /// By themselves, clients notice new partitions only after minutes.
     pub fn rebalance_subscribers(&mut self, now: Now, topic: &str) {
         let subscribers: Vec<_> = self.consumers().filter(|each| each.subscriptions.includes(topic)).collect();
         for subscriber in subscribers {
-            self.drive(now, &subscriber.group, Group::start_rebalance);
+            self.drive(now, &subscriber.group, |group, context| group.rebalance_for(context, Cause::TopicGrew, topic));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ordlog_protocol::StrBytes;
 
+use crate::history::History;
 use crate::record::{GroupRecord, Key, OffsetValue, RecordError};
 use crate::subscription::Subscriptions;
 use crate::{Map, copy};
@@ -55,6 +56,7 @@ pub struct Reader<'a> {
 pub struct StoredGroup {
     pub record: Option<GroupRecord>,
     pub topics: Map<Box<str>, BTreeMap<i32, Commit>>,
+    pub history: History,
 }
 
 impl StoredGroup {

@@ -17,6 +17,7 @@ mod effect;
 mod forget;
 mod group;
 mod growth;
+mod history;
 mod ledger;
 mod record;
 mod subscription;
@@ -24,10 +25,11 @@ mod subscription;
 pub use coordinator::Coordinator;
 pub use effect::{Effect, StoreId, Waiter};
 pub use forget::Forget;
-pub use growth::Consumers;
+pub use growth::{Consumers, Membership, STARTING_COMMIT};
+pub use history::{Chronicle, History, is_cooperative};
 pub use ledger::{Commit, Reader};
 use ordlog_protocol::{ErrorCode, StrBytes};
-pub use record::RecordError;
+pub use record::{GroupRecord, Key, MemberRecord, RecordError};
 pub use subscription::Subscriptions;
 
 /// The partition of `__consumer_offsets` that holds a group: the one that Kafka picks, from Java's string hash.

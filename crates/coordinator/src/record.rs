@@ -48,6 +48,11 @@ impl<'a> Key<'a> {
         }
     }
 
+    /// Every kind of key, those of Kafka's newer groups too, has the group after its version.
+    pub fn group_in(bytes: &'a [u8]) -> Option<&'a str> {
+        Fields(bytes.get(size_of::<i16>()..)?).text().ok()
+    }
+
     /// Replaces what `out` holds.
     pub fn write(&self, out: &mut Vec<u8>) {
         out.clear();
@@ -123,6 +128,7 @@ pub struct GroupRecord {
     pub members: Vec<MemberRecord>,
 }
 
+#[derive(Clone)]
 pub struct MemberRecord {
     pub id: StrBytes,
     pub instance_id: Option<StrBytes>,

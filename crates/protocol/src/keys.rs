@@ -1,6 +1,7 @@
 //! The hashes with which Kafka's clients place keys.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum KeyHash {
     /// Java, KafkaJS, franz-go and librdkafka's `murmur2_random`.
     Murmur2,
@@ -12,6 +13,25 @@ pub enum KeyHash {
 
 impl KeyHash {
     pub const ALL: [Self; 3] = [Self::Murmur2, Self::Crc32, Self::Fnv1a];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Murmur2 => "murmur2",
+            Self::Crc32 => "crc32",
+            Self::Fnv1a => "fnv1a",
+        }
+    }
+
+    /// How to make each client use it.
+    pub fn settings(self) -> &'static str {
+        match self {
+            Self::Murmur2 => {
+                "set partitioner=murmur2_random in librdkafka, or use the default of Java, KafkaJS, franz-go or ordlog"
+            }
+            Self::Crc32 => "set partitioner=consistent_random in librdkafka, or partitioner=crc32 in ordlog",
+            Self::Fnv1a => "set partitioner=fnv1a_random in librdkafka, or partitioner=fnv1a in ordlog",
+        }
+    }
 
     /// The key's partition among `partitions`, which count as one at least.
     #[inline]

@@ -16,6 +16,7 @@ use crate::growth::Seat;
 use crate::growth::producers::Conduct;
 use crate::net::{Endpoint, Fault};
 use crate::node::Node;
+use crate::watch::producers::Watch;
 
 pub struct Client<'a> {
     pub node: &'a Arc<Node>,
@@ -30,11 +31,14 @@ pub struct Client<'a> {
     pub(super) is_ordlog: Option<bool>,
     pub(super) connected: Instant,
     pub(super) conduct: Conduct,
+    pub(super) watch: Watch,
+    /// Whether this request came before the reply to the last one.
+    pub is_pipelining: bool,
     pub(super) seats: Vec<Arc<Seat>>,
     /// Set when the connection must end after the replies that it is owed.
     pub is_dismissed: bool,
     /// In the form that Kafka's tools show.
-    host: String,
+    pub(super) host: String,
     pub(super) fetch_session: Option<Box<Session>>,
 }
 
@@ -52,6 +56,8 @@ impl<'a> Client<'a> {
             is_ordlog: None,
             connected: Instant::now(),
             conduct: Conduct::default(),
+            watch: Watch::default(),
+            is_pipelining: false,
             seats: Vec::new(),
             is_dismissed: false,
             host,

@@ -26,6 +26,7 @@ pub use client::Client;
 use crate::commit::{Outcomes, Receipt};
 use crate::net::{Fault, Outbox};
 use crate::shard::LEADER_EPOCH;
+use crate::watch::Counters;
 
 /// Lists each API with its versions. A plain one also names its handler: `async fn(&Client, Request) -> Response`.
 macro_rules! apis {
@@ -97,11 +98,11 @@ enum Draft {
 }
 
 impl Pending {
-    pub fn reply(self, outcomes: Outcomes, outbox: &mut Outbox) -> Result<(), Fault> {
+    pub fn reply(self, outcomes: Outcomes, outbox: &mut Outbox, counters: &Counters) -> Result<(), Fault> {
         let (out, id, version) = (&mut outbox.buffer, self.correlation_id, self.version);
         match self.draft {
             Draft::Produce(draft) => {
-                if let Some(response) = draft.finish(outcomes, version)? {
+                if let Some(response) = draft.finish(outcomes, version, counters)? {
                     frame::encode_response(out, id, version, &response)?;
                 }
             }

@@ -1,5 +1,6 @@
-//! ordlog's own request: showing and lifting the holds of a growth.
+//! ordlog's own request: the holds of a growth, and what only the broker can see.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ordlog_protocol::ErrorCode;
@@ -8,6 +9,11 @@ use ordlog_protocol::extension::{OrdlogRequest, OrdlogResponse, TopicGrowth};
 use super::Client;
 use crate::cluster::Topic;
 use crate::error::Refusal;
+use crate::groups::Host;
+
+/// These keep a reply within what a client accepts.
+const MOST_REPORTS: usize = 100_000;
+const MOST_GROUPS: usize = 3_000;
 
 pub async fn handle(client: &Client<'_>, request: OrdlogRequest) -> OrdlogResponse {
     serve(client, request).await.unwrap_or_else(|refusal| OrdlogResponse::Refused {
@@ -54,6 +60,22 @@ async fn serve(client: &Client<'_>, request: OrdlogRequest) -> Result<OrdlogResp
                 return Err(Refusal::new(ErrorCode::GroupIdNotFound, format!("There is no group {group:?}.")));
             }
             Ok(OrdlogResponse::Released(warden.release(node, &group, topic.as_deref()).await?))
+        }
+        OrdlogRequest::DescribeNode => Ok(OrdlogResponse::Node(Box::new(crate::watch::describe(node)))),
+        OrdlogRequest::DescribeProducers { since_ms } => {
+            let topics = client.cluster.topics();
+            let reports = topics.iter().flat_map(|topic| topic.producers.since(since_ms));
+            Ok(OrdlogResponse::Producers(reports.take(MOST_REPORTS).collect()))
+        }
+        OrdlogRequest::DescribeRebalances { group: Some(group), since_ms } => {
+            let reports =
+                node.groups.host(&group).run(|coordinator, _| Some(coordinator.history(&group)?.since(since_ms)));
+            Ok(OrdlogResponse::Rebalances(reports.map(|reports| (group, reports)).into_iter().collect()))
+        }
+        OrdlogRequest::DescribeRebalances { group: None, since_ms } => {
+            let of_host =
+                |host: &Arc<Host>| host.run(|coordinator, _| coordinator.rebalances(since_ms).collect::<Vec<_>>());
+            Ok(OrdlogResponse::Rebalances(node.groups.hosts().iter().flat_map(of_host).take(MOST_GROUPS).collect()))
         }
     }
 }

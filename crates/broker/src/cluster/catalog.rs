@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ordlog_protocol::StrBytes;
+use ordlog_protocol::keys::KeyHash;
 use uuid::Uuid;
 
 use crate::growth::producers::StockProducers;
 use crate::settings::{Overrides, TopicSettings};
 use crate::shard::{Growth, OFFSETS_TOPIC, Partition};
+use crate::watch::producers::Register;
 
 /// A topic at one moment. Every change publishes a new one.
 pub struct Topic {
@@ -20,6 +22,7 @@ pub struct Topic {
     pub partitions: Vec<Arc<Partition>>,
     pub growths: Vec<Growth>,
     pub stock_producers: Arc<StockProducers>,
+    pub producers: Arc<Register>,
 }
 
 impl Topic {
@@ -30,6 +33,14 @@ impl Topic {
     /// The number of its last ordered growth, or 0.
     pub fn last_growth(&self) -> u32 {
         self.growths.len() as u32
+    }
+
+    /// Whether `hash` puts the key there under any count that the topic has had.
+    pub fn has_placed(&self, hash: KeyHash, key: &[u8], partition: i32) -> bool {
+        let earlier = self.growths.iter().rev().map(|growth| growth.from);
+        std::iter::once(self.partitions.len() as i32)
+            .chain(earlier)
+            .any(|count| hash.partition(key, count) == partition)
     }
 
     pub fn is_internal(&self) -> bool {

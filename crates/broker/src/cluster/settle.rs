@@ -91,7 +91,8 @@ impl Cluster {
         let settings = self.topic_settings(&overrides);
         let roll = RollPolicy { bytes: settings.segment_bytes, ms: settings.segment_ms };
         partitions.iter().for_each(|partition| partition.log.set_roll_policy(roll));
-        let stock_producers = self.topic_by_id(id).map(|earlier| earlier.stock_producers.clone()).unwrap_or_default();
+        let kept = self.topic_by_id(id).map(|earlier| (earlier.stock_producers.clone(), earlier.producers.clone()));
+        let (stock_producers, producers) = kept.unwrap_or_default();
         self.catalog.write().insert(Topic {
             id,
             name: name.into(),
@@ -100,6 +101,7 @@ impl Cluster {
             partitions,
             growths,
             stock_producers,
+            producers,
         });
     }
 }

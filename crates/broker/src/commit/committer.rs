@@ -1,7 +1,7 @@
 //! Turns proposals into journal blocks, one sync for everything that is waiting, and applies what is durable.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ordlog_protocol::ErrorCode;
 use ordlog_storage::journal::{Block, JournalWriter};
@@ -71,13 +71,17 @@ impl Committer {
                 yield_now().await;
                 continue;
             };
-            let Ok(Written { block, bytes, next }) = write.await else { return };
+            let Ok(Written { block, bytes, next, took }) = write.await else { return };
             memory = block;
             self.store.health.report_journal(bytes.as_ref().err());
             let Ok(bytes) = bytes else {
                 fail(&mut round);
                 continue;
             };
+            let counters = &self.store.counters;
+            counters.journal_writes.fetch_add(1, Relaxed);
+            counters.journal_bytes.fetch_add(bytes as u64, Relaxed);
+            counters.journal_micros.fetch_add(took.as_micros() as u64, Relaxed);
             round.filled().for_each(|(entry, _)| self.last_indexes[usize::from(entry.shard)] = entry.index);
             // After a large block the disk should go straight on. After a small one the sync itself is the cost, so
             // the next round first lets these replies go out and more requests come in.

@@ -1,6 +1,7 @@
 //! The thread that waits for the disk, so that no request has to.
 
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use ordlog_storage::StorageError;
 use ordlog_storage::journal::{Block, JournalWriter, Position};
@@ -19,6 +20,7 @@ pub(super) struct Written {
     pub block: Block,
     pub bytes: Result<usize, StorageError>,
     pub next: Position,
+    pub took: Duration,
 }
 
 impl JournalThread {
@@ -27,8 +29,9 @@ impl JournalThread {
         let (jobs, inbox) = mpsc::sync_channel(1);
         std::thread::Builder::new().name("journal".into()).spawn(move || {
             for Job { mut block, sync, done } in inbox {
+                let began = Instant::now();
                 let bytes = writer.append(&mut block, sync);
-                let _ = done.send(Written { block, bytes, next: writer.position() });
+                let _ = done.send(Written { block, bytes, next: writer.position(), took: began.elapsed() });
             }
         })?;
         Ok(Self(jobs))

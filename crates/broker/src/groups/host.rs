@@ -1,6 +1,6 @@
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use foldhash::HashMap;
 use ordlog_coordinator::{Coordinator, Effect, Forget, Now, Waiter};
@@ -23,6 +23,7 @@ pub struct Host {
     alarm_moved: Notify,
     pub joins: Parked<JoinGroupResponse>,
     pub syncs: Parked<SyncGroupResponse>,
+    pub rebalances: AtomicU64,
 }
 
 /// Requests that wait at a barrier.
@@ -56,6 +57,7 @@ impl Host {
             alarm_moved: Notify::new(),
             joins: Parked::default(),
             syncs: Parked::default(),
+            rebalances: AtomicU64::new(0),
         });
         host.run(Coordinator::activate);
         Some(host)
@@ -76,6 +78,11 @@ impl Host {
             match effect {
                 Effect::Joined(waiter, response) => self.joins.answer(waiter, response),
                 Effect::Synced(waiter, response) => self.syncs.answer(waiter, response),
+                Effect::Rebalanced(group, report) => {
+                    let (within, group) = (self.partition.key, group.as_str().into());
+                    self.rebalances.fetch_add(1, Relaxed);
+                    self.proposals.propose(self.partition.shard, Command::NoteRebalance { within, group, report });
+                }
                 Effect::Store(id, batch) => {
                     let (host, receipt) = (Arc::downgrade(self), self.append(batch));
                     tokio::spawn(async move {

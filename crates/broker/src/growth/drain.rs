@@ -7,6 +7,7 @@ use crate::shard::Evidence;
 pub struct Standing {
     pub start_offset: i64,
     pub mark: i64,
+    /// The group's own, not the one that an earlier growth has made on its behalf.
     pub commit: Option<i64>,
 }
 
@@ -27,22 +28,23 @@ pub enum Verdict {
 
 /// `standings` has each old partition in order. `evidence` is asked only where a commit is missing.
 pub fn judge(standings: &[Standing], evidence: impl Fn(usize) -> Evidence) -> Verdict {
-    // An earlier growth commits offset 0 on the group's behalf.
-    let commits = standings.iter().any(|standing| standing.commit > Some(0));
+    let commits = standings.iter().any(|standing| standing.commit.is_some());
     let (mut behind, mut unverifiable) = (Vec::new(), Vec::new());
     for (index, &Standing { start_offset, mark, commit }) in standings.iter().enumerate() {
         let remaining = mark - commit.unwrap_or(0).max(start_offset);
         if remaining <= 0 {
             continue;
         }
+        // A group whose commit retention has overtaken may have jumped to the end, where it has nothing to commit.
+        let is_overtaken = commit.is_some_and(|commit| commit < start_offset);
         let Evidence { fetches_beyond, was_served } = match commit {
-            Some(_) if commits => Evidence { fetches_beyond: false, was_served: None },
+            Some(_) if !is_overtaken => Evidence { fetches_beyond: false, was_served: None },
             _ => evidence(index),
         };
         match (fetches_beyond, was_served) {
             // It started at `latest`, and never wanted the earlier records.
             (true, Some(false)) => {}
-            (true, Some(true)) if commits => behind.push((remaining, index as i32)),
+            (true, Some(true)) if commits && !is_overtaken => behind.push((remaining, index as i32)),
             (true, _) => unverifiable.push(index as i32),
             (false, _) => behind.push((remaining, index as i32)),
         }
@@ -57,6 +59,22 @@ pub fn judge(standings: &[Standing], evidence: impl Fn(usize) -> Evidence) -> Ve
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_group_that_has_committed_only_its_start_is_never_let_through_by_time() {
+        let standings = [Standing { start_offset: 0, mark: 10, commit: Some(0) }];
+        let verdict = judge(&standings, |_| Evidence { fetches_beyond: true, was_served: Some(true) });
+        assert_eq!(verdict, Verdict::Behind { partition: 0, remaining: 10 });
+    }
+
+    #[test]
+    fn a_group_that_has_jumped_from_an_overtaken_commit_to_the_end_is_not_held_for_ever() {
+        let standings = [Standing { start_offset: 5, mark: 10, commit: Some(2) }];
+        let verdict = |fetches_beyond, was_served| judge(&standings, |_| Evidence { fetches_beyond, was_served });
+        assert_eq!(verdict(true, Some(false)), Verdict::Drained);
+        assert_eq!(verdict(true, Some(true)), Verdict::Unverifiable { partition: 0, partitions: 1 });
+        assert_eq!(verdict(false, Some(true)), Verdict::Behind { partition: 0, remaining: 5 });
+    }
 
     #[test]
     fn a_partition_without_a_commit_is_judged_by_what_was_fetched() {

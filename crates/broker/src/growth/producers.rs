@@ -21,6 +21,7 @@ use crate::shard::{Command, GateChange, Growth};
 /// How long a connection that is newer than the growth may send stragglers: it may only be retrying old batches.
 const RETRY_GRACE: Duration = Duration::from_secs(2);
 const MOST_TOPICS_REMEMBERED: usize = 10_000;
+const MOST_GROWTHS_REMEMBERED: usize = 100;
 
 /// What a node knows of one topic's stock producers of keyed records.
 #[derive(Default)]
@@ -38,61 +39,50 @@ impl StockProducers {
     }
 }
 
-/// The hashes that explain where a connection has put its keys so far.
-#[derive(Clone, Copy)]
-pub struct Suspects([bool; KeyHash::ALL.len()]);
-
-impl Default for Suspects {
-    fn default() -> Self {
-        Self([true; KeyHash::ALL.len()])
-    }
-}
+/// For each growth that a connection has written through, the hashes that explain where it has put its keys.
+#[derive(Default, Clone)]
+pub struct Suspects(Vec<((Uuid, u32), Vec<KeyHash>)>);
 
 impl Suspects {
-    fn hashes(self) -> impl Iterator<Item = KeyHash> + Clone {
-        KeyHash::ALL.into_iter().zip(self.0).filter_map(|(hash, fits)| fits.then_some(hash))
+    fn of(&mut self, topic: &Topic) -> &mut Vec<KeyHash> {
+        let growth = (topic.id, topic.last_growth());
+        let index = self.0.iter().position(|(known, _)| *known == growth).unwrap_or_else(|| {
+            self.0.drain(..self.0.len().saturating_sub(MOST_GROWTHS_REMEMBERED));
+            let declared = if let Partitioner::Declared(hash) = topic.settings.partitioner { Some(hash) } else { None };
+            self.0.push((growth, declared.map_or(KeyHash::ALL.into(), |hash| vec![hash])));
+            self.0.len() - 1
+        });
+        &mut self.0[index].1
     }
 
-    /// Counts the stragglers in a batch for an old partition. If no hash fits, any keyed record may be one.
-    pub fn count_stragglers(&mut self, records: &[u8], partition: i32, growth: &Growth) -> u32 {
-        for (hash, fits) in KeyHash::ALL.into_iter().zip(&mut self.0) {
-            *fits = *fits
-                && keys(records).all(|key| {
-                    [growth.from, growth.to].into_iter().any(|count| hash.partition(key, count) == partition)
-                });
-        }
-        let has_moved =
-            |key: &&[u8]| !self.explains() || self.hashes().any(|hash| hash.partition(key, growth.to) != partition);
-        keys(records).filter(has_moved).count() as u32
-    }
-
-    pub fn explains(self) -> bool {
-        self.hashes().next().is_some()
+    /// Counts a batch's stragglers. If no hash fits, any keyed record in an old partition may be one. A batch for a new
+    /// partition has none, but tells most about the hash: every hash fits a topic that had one partition.
+    pub fn count_stragglers(&mut self, topic: &Topic, records: &[u8], partition: i32, growth: &Growth) -> u32 {
+        let hashes = self.of(topic);
+        // librdkafka places an empty key at random.
+        hashes.retain(|&hash| keys(records).all(|key| key.is_empty() || topic.has_placed(hash, key, partition)));
+        let has_moved = |key: &&[u8]| {
+            let moves =
+                |&hash: &KeyHash| hash.partition(key, growth.to) != partition && topic.has_placed(hash, key, partition);
+            hashes.is_empty() || hashes.iter().any(moves)
+        };
+        if partition < growth.from { keys(records).filter(has_moved).count() as u32 } else { 0 }
     }
 }
 
+/// The keys that were placed by a hash.
 fn keys(records: &[u8]) -> impl Iterator<Item = &[u8]> {
-    Records::new(records).flatten().filter_map(|record| record.key)
+    Records::new(records).flatten().filter(|record| !record.headers.is_salted()).filter_map(|record| record.key)
 }
 
 /// Refuses a key that the topic's declared partitioner puts elsewhere, under every count that the topic has had.
 pub fn check_declared(topic: &Topic, partition: i32, records: &[u8]) -> Result<(), Refusal> {
     let Partitioner::Declared(hash) = topic.settings.partitioner else { return Ok(()) };
-    let counts =
-        || std::iter::once(topic.partitions.len() as i32).chain(topic.growths.iter().rev().map(|growth| growth.from));
-    let Some(key) = keys(records).find(|key| counts().all(|count| hash.partition(key, count) != partition)) else {
-        return Ok(());
-    };
-    let cure = match hash {
-        KeyHash::Murmur2 => {
-            "murmur2: set partitioner=murmur2_random in librdkafka, or use the default of Java, KafkaJS, franz-go or ordlog"
-        }
-        KeyHash::Crc32 => "crc32: set partitioner=consistent_random in librdkafka, or partitioner=crc32 in ordlog",
-        KeyHash::Fnv1a => "fnv1a: set partitioner=fnv1a_random in librdkafka, or partitioner=fnv1a in ordlog",
-    };
-    let right = hash.partition(key, topic.partitions.len() as i32);
-    let message =
-        format!("a key in partition {partition} belongs in {right}, because the topic's key.partitioner is {cure}");
+    let Some(key) = keys(records).find(|key| !topic.has_placed(hash, key, partition)) else { return Ok(()) };
+    let (right, name, cure) = (hash.partition(key, topic.partitions.len() as i32), hash.name(), hash.settings());
+    let message = format!(
+        "a key in partition {partition} belongs in {right}, because the topic's key.partitioner is {name}: {cure}"
+    );
     Err(Refusal::new(ErrorCode::InvalidRecord, message))
 }
 
@@ -123,7 +113,8 @@ impl Conduct {
     pub fn is_due_a_nudge(&mut self, topic: &Topic, connected_ms: i64) -> bool {
         let is_older = topic.growths.last().is_some_and(|growth| connected_ms <= growth.started_ms);
         let first = self.first_straggler.entry((topic.id, topic.last_growth())).or_insert_with(|| Some(Instant::now()));
-        self.suspects.explains() && first.take_if(|first| is_older || first.elapsed() >= RETRY_GRACE).is_some()
+        !self.suspects.of(topic).is_empty()
+            && first.take_if(|first| is_older || first.elapsed() >= RETRY_GRACE).is_some()
     }
 }
 

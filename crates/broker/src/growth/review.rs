@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use ordlog_coordinator::STARTING_COMMIT;
 use ordlog_protocol::extension::{GroupGate, GroupReport, GrowthReport, Opening};
 use tokio::time::Instant;
 
@@ -167,13 +168,16 @@ impl Review<'_> {
             let standing = |(partition, mark): &(&Partition, Mark)| Standing {
                 start_offset: partition.log.bounds().start,
                 mark: mark.offset,
-                commit: coordinator.committed(group, &self.topic.name, partition.key.index).map(|commit| commit.offset),
+                commit: (coordinator.committed(group, &self.topic.name, partition.key.index))
+                    .filter(|commit| commit.metadata != *STARTING_COMMIT)
+                    .map(|commit| commit.offset),
             };
             self.marks.iter().map(standing).collect()
         });
         let evidence = |index: usize| {
             let (partition, mark) = &self.marks[index];
-            let mut evidence = partition.readers.evidence(|id| members.client_ids.contains(id), mark.offset);
+            let mut evidence =
+                partition.readers.evidence(|id| members.client_ids.contains(id), members.joined, mark.offset);
             evidence.was_served = evidence.was_served.filter(|_| members.is_traceable);
             evidence
         };

@@ -15,30 +15,32 @@ use super::inbox::{Inbox, PROGRESS_INTERVAL};
 use super::{Endpoint, Fault, Outbox};
 use crate::api::{self, Client, Pending};
 use crate::node::Node;
+use crate::watch::Counters;
 
 const MOST_REQUESTS_AHEAD: usize = 64;
 const MOST_BYTES_AHEAD: usize = 8 << 20;
 
 /// The requests whose commands are on their way, oldest first, with their sizes.
-#[derive(Default)]
-struct Pipeline {
+struct Pipeline<'a> {
+    counters: &'a Counters,
     requests: VecDeque<(Pending, usize)>,
     bytes: usize,
 }
 
-impl Pipeline {
+impl Pipeline<'_> {
     fn has_room(&self) -> bool {
         self.requests.len() < MOST_REQUESTS_AHEAD && self.bytes < MOST_BYTES_AHEAD
     }
 
     /// Replies to the finished requests at the front. It is ready if there were any.
     fn poll_replies(&mut self, context: &mut Context, outbox: &mut Outbox) -> Poll<Result<(), Fault>> {
+        let counters = self.counters;
         let mut progress = Poll::Pending;
         while let Some(Poll::Ready(outcomes)) = self.requests.front().map(|(front, _)| front.receipt.poll(context))
             && let Some((finished, size)) = self.requests.pop_front()
         {
             self.bytes -= size;
-            finished.reply(outcomes, outbox)?;
+            finished.reply(outcomes, outbox, counters)?;
             progress = Poll::Ready(Ok(()));
         }
         progress
@@ -59,14 +61,15 @@ pub(super) async fn run(
     address: SocketAddr,
     endpoint: Endpoint,
 ) -> Result<(), Fault> {
-    let (mut pipeline, mut outbox) = (Pipeline::default(), Outbox::default());
+    let (mut pipeline, mut outbox) =
+        (Pipeline { counters: &node.cluster.store.counters, requests: VecDeque::new(), bytes: 0 }, Outbox::default());
     let ended = converse(&mut Client::new(node, stream, address, endpoint), &mut pipeline, &mut outbox).await;
     // A bad request does not cost the ones before it their replies.
     outbox.flush(stream).await;
     ended.and(pipeline.drain(stream, &mut outbox).await)
 }
 
-async fn converse(client: &mut Client<'_>, pipeline: &mut Pipeline, outbox: &mut Outbox) -> Result<(), Fault> {
+async fn converse(client: &mut Client<'_>, pipeline: &mut Pipeline<'_>, outbox: &mut Outbox) -> Result<(), Fault> {
     let (node, stream) = (client.node, client.stream);
     let idle_timeout = node.cluster.settings.idle_timeout;
     let mut inbox = Inbox::new(stream, &node.request_memory, node.cluster.settings.max_request_bytes);
@@ -78,6 +81,7 @@ async fn converse(client: &mut Client<'_>, pipeline: &mut Pipeline, outbox: &mut
         {
             let size = frame.len();
             if api::is_pipelined(&frame) {
+                client.is_pipelining = !pipeline.requests.is_empty();
                 pipeline.requests.push_back((api::begin(client, frame).await?, size));
                 pipeline.bytes += size;
                 if client.is_dismissed {

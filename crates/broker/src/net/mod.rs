@@ -8,6 +8,7 @@ mod outbox;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ordlog_protocol::StrBytes;
@@ -122,6 +123,8 @@ async fn attend(node: Arc<Node>, stream: TcpStream, client: SocketAddr, bound: S
         let _ = rustix::net::shutdown(&stream, rustix::net::Shutdown::Read);
         tokio::time::sleep(GRACE).await;
     };
+    let connections = &node.cluster.store.counters.connections;
+    connections.fetch_add(1, Relaxed);
     tokio::select! {
         biased;
         ended = connection::run(&node, &stream, client, endpoint) => match ended {
@@ -130,4 +133,5 @@ async fn attend(node: Arc<Node>, stream: TcpStream, client: SocketAddr, bound: S
         },
         () = stopping => {}
     }
+    connections.fetch_sub(1, Relaxed);
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use ordlog_coordinator::Forget;
 use ordlog_protocol::ErrorCode;
+use ordlog_protocol::extension::RebalanceReport;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -71,12 +72,17 @@ pub enum Command {
         topic: Box<str>,
         partitions: Range<i32>,
     },
+    NoteRebalance {
+        within: PartitionKey,
+        group: Box<str>,
+        report: Box<RebalanceReport>,
+    },
 }
 
 impl Command {
     /// Even without `fsync`, files are removed and ids handed out only once the journal will remember it.
     pub fn needs_sync(&self) -> bool {
-        !matches!(self, Self::Append { .. })
+        !matches!(self, Self::Append { .. } | Self::NoteRebalance { .. })
     }
 }
 

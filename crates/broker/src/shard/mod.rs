@@ -134,6 +134,9 @@ impl Shard {
             Command::StartOffsets { within, topic, partitions } => {
                 replicas.get_mut(&within).ok_or(missing)?.start_offsets(site, entry, &topic, partitions)?;
             }
+            Command::NoteRebalance { within, group, report } => {
+                replicas.get(&within).ok_or(missing)?.remember_rebalances(&group, [*report]);
+            }
             Command::Metadata(change) => return Ok(state.metadata.apply(*change)),
         }
         Ok(Applied::default())

@@ -7,7 +7,7 @@ use ordlog_coordinator::{Coordinator, Forget};
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::batch::{Batch, BatchBuilder, Producer, Records};
 use ordlog_protocol::compression::Codec;
-use ordlog_protocol::extension::STALE_PLACEMENT;
+use ordlog_protocol::extension::{RebalanceReport, STALE_PLACEMENT};
 use ordlog_storage::log::Log;
 use ordlog_storage::producers::{Admission, Producers};
 use parking_lot::Mutex;
@@ -73,6 +73,12 @@ impl Replica {
             if let Err(error) = coordinator.replay(key, value) {
                 tracing::error!("a record in {OFFSETS_TOPIC}-{} is unreadable: {error}", self.partition.key.index);
             }
+        }
+    }
+
+    pub fn remember_rebalances(&self, group: &str, reports: impl IntoIterator<Item = RebalanceReport>) {
+        if let Some(mut coordinator) = self.partition.coordinator.as_deref().map(Mutex::lock) {
+            reports.into_iter().for_each(|report| coordinator.remember(group, report));
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ordlog_protocol::extension::RebalanceReport;
 use ordlog_storage::log::{self, Manifest};
 use ordlog_storage::producers::Producers;
 use ordlog_storage::{IoContext, StorageError};
@@ -28,6 +29,7 @@ struct ReplicaSnapshot {
     gate: Option<Gate>,
     /// The newest record of each key in a partition of the offsets topic, so that starting need not read it.
     group_records: Vec<(Bytes, Bytes)>,
+    rebalances: Vec<(String, Vec<RebalanceReport>)>,
 }
 
 impl Shard {
@@ -36,10 +38,11 @@ impl Shard {
         let state = self.state.lock();
         let capture = |(&key, replica): (&PartitionKey, &Replica)| {
             let Replica { partition, topic_name, producers } = replica;
-            let (log, mut group_records) = (partition.log.snapshot(), Vec::new());
-            if let Some(coordinator) = &partition.coordinator {
+            let (log, mut group_records, mut rebalances) = (partition.log.snapshot(), Vec::new(), Vec::new());
+            if let Some(coordinator) = partition.coordinator.as_deref().map(Mutex::lock) {
                 let copy = Bytes::copy_from_slice;
-                coordinator.lock().snapshot(|key, value| group_records.push((copy(key), copy(value))));
+                coordinator.snapshot(|key, value| group_records.push((copy(key), copy(value))));
+                rebalances.extend(coordinator.rebalances(i64::MIN));
             }
             let (topic_name, manifest, producers) = (topic_name.clone(), log.manifest.clone(), producers.clone());
             (
@@ -50,6 +53,7 @@ impl Shard {
                     producers,
                     gate: partition.gate_mut().as_deref().cloned(),
                     group_records,
+                    rebalances,
                 },
                 (partition.clone(), log),
             )
@@ -88,6 +92,7 @@ pub fn restore(site: &Arc<Site>, snapshots: Vec<ShardSnapshot>) -> Result<Vec<Sh
                 ..Replica::new(site, shard, stored.key, stored.topic_name, log, stored.gate)
             };
             replica.replay_group_records(stored.group_records.iter().map(|(key, value)| (&key[..], Some(&value[..]))));
+            stored.rebalances.into_iter().for_each(|(group, reports)| replica.remember_rebalances(&group, reports));
             states[usize::from(shard)].replicas.insert(stored.key, replica);
         }
     }

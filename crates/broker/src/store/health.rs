@@ -27,15 +27,18 @@ impl Health {
         [&self.low_on_space, &self.writes_failing, &self.checkpoints_failing].iter().all(|fault| !fault.load(Relaxed))
     }
 
-    pub fn admit_records(&self) -> Result<(), Refusal> {
-        if self.is_well() {
-            return Ok(());
-        }
-        let cause = if self.low_on_space.load(Relaxed) {
-            "the broker's disk is full: free some space, or delete records or topics"
+    pub fn fault(&self) -> Option<&'static str> {
+        if self.low_on_space.load(Relaxed) {
+            Some("the broker's disk is full: free some space, or delete records or topics")
+        } else if !self.is_well() || self.journal_failing.load(Relaxed) {
+            Some("the broker's disk is failing: its log has the cause")
         } else {
-            "the broker's disk is failing: its log has the cause"
-        };
+            None
+        }
+    }
+
+    pub fn admit_records(&self) -> Result<(), Refusal> {
+        let Some(cause) = self.fault().filter(|_| !self.is_well()) else { return Ok(()) };
         self.note_refusal();
         Err(Refusal::new(ErrorCode::KafkaStorageError, cause))
     }

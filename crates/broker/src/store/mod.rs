@@ -20,12 +20,14 @@ pub use recovery::Sizes;
 pub use write_behind::UNWRITTEN_BUDGET;
 
 use crate::shard::{Entry, METADATA_SHARD, Metadata, Outcome, Partition, Shard, ShardId, Site};
+use crate::watch::Counters;
 
 pub struct Store {
     pub site: Arc<Site>,
     pub shards: Vec<Shard>,
     pub journal_files: Arc<JournalFiles>,
     pub health: Health,
+    pub counters: Counters,
     pub folder: PathBuf,
     identity: checkpoint::Identity,
     /// Everything before this has been applied.

@@ -83,6 +83,7 @@ impl Store {
             site,
             journal_files: files,
             health: Health::default(),
+            counters: Default::default(),
             folder,
             identity,
             applied: Mutex::new(writer.position()),

@@ -49,7 +49,7 @@ fn commit(wire: &mut Wire, group: &Group, member: &Member, topic: &Topic, partit
 }
 
 fn fill(wire: &mut Wire, topic: &Topic, partitions: &[i32]) {
-    partitions.iter().for_each(|&partition| drop(topic.produce_to(wire, partition, &values(&["event"])).unwrap()));
+    partitions.iter().for_each(|&partition| _ = topic.produce_to(wire, partition, &values(&["event"])).unwrap());
 }
 
 /// A key that murmur2 puts in partition 0 of 2, and in `later` of 4.
@@ -277,4 +277,60 @@ fn a_declared_partitioner_refuses_misplaced_keys_but_not_stragglers() {
         [0, 1, 2].map(|partition| topic.produce_to(late, partition, &batch)),
         [Ok(0), Err(InvalidRecord), Ok(0)]
     );
+}
+
+#[test]
+fn a_producer_with_fresh_metadata_sends_no_stragglers_after_a_topic_of_one_partition_has_grown() {
+    let Some(server) = Server::ordlog(&[]) else { return };
+    let wire = &mut server.connect();
+    let topic = Topic::create(wire, 1, &[]);
+    grow(wire, &topic, 2).unwrap();
+    let keys: Vec<_> = (0..60).map(|n| format!("acc-{n}")).collect();
+    for partition in [1, 0] {
+        for key in keys.iter().filter(|key| KeyHash::Murmur2.partition(key.as_bytes(), 2) == partition) {
+            topic.produce_to(wire, partition, &one(key)).unwrap();
+        }
+    }
+    assert_eq!(describe(wire, &topic).growths[0].stragglers, 0);
+}
+
+#[test]
+fn a_straggler_from_two_counts_ago_does_not_make_every_later_record_one() {
+    let Some(server) = Server::ordlog(&[]) else { return };
+    let wire = &mut server.connect();
+    let topic = Topic::create(wire, 2, &[]);
+    [4, 8].into_iter().for_each(|count| grow(wire, &topic, count).unwrap());
+    let late = &mut server.connect();
+    topic.produce(late, &one(&key_for(2))).unwrap();
+    for key in (0..40).map(|n| format!("acc-{n}")) {
+        topic.produce_to(late, KeyHash::Murmur2.partition(key.as_bytes(), 8), &one(&key)).unwrap();
+    }
+    assert_eq!(describe(wire, &topic).growths[1].stragglers, 1);
+}
+
+#[test]
+fn another_programs_fetches_at_the_end_do_not_drain_a_group_with_its_client_id() {
+    let Some(server) = Server::ordlog(&[]) else { return };
+    let (wire, mut tail, mut own) = (&mut server.connect(), server.connect(), server.connect());
+    let topic = Topic::create(wire, 1, CUSTOM);
+    fill(wire, &topic, &[0, 0]);
+    grow(wire, &topic, 2).unwrap();
+    describe(wire, &topic);
+    (0..2).for_each(|_| drop(tail.call(FETCH, &topic.fetch_request(&[(0, 2)]))));
+    let group = Group::reading(wire, &topic);
+    group.found(wire);
+    assert!(matches!(gate(wire, &topic, &group), GroupGate::Uncommitted { .. }));
+    (0..2).for_each(|_| drop(own.call(FETCH, &topic.fetch_request(&[(0, 0)]))));
+    assert_eq!(gate(wire, &topic, &group), GroupGate::Undrained { partition: 0, remaining: 2 });
+}
+
+#[test]
+fn a_member_that_is_expelled_after_a_restart_is_still_held() {
+    let Some(mut server) = Server::ordlog(&[]) else { return };
+    let (topic, group, member) = grown(&mut server.connect());
+    let (own, wire) = (&mut server.restart(), &mut server.connect());
+    assert_eq!(group.heartbeat(own, &member), Ok(()));
+    group.leave(wire, &member).unwrap();
+    assert_eq!(gate(wire, &topic, &group), GroupGate::Undrained { partition: 1, remaining: 4 });
+    assert_eq!(served(&server, &topic, 2, 0), [0; 0]);
 }

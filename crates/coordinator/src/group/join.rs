@@ -1,5 +1,6 @@
 //! JoinGroup: who is let in, under which id, and whether that takes a rebalance.
 
+use ordlog_protocol::extension::Cause;
 use ordlog_protocol::messages::join_group_response::JoinGroupResponseMember;
 use ordlog_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use ordlog_protocol::{ErrorCode, StrBytes};
@@ -23,7 +24,7 @@ impl Group {
         if !self.has_room_for(request, context.limits.max_group_size) {
             context.outbox.refuse_join(joiner, StrBytes::new(), ErrorCode::GroupMaxSizeReached);
             self.pending.cancel(&request.member_id);
-            self.remove(context, &request.member_id, ErrorCode::GroupMaxSizeReached);
+            self.expel(context, &request.member_id, Cause::GroupTooLarge, "");
         } else if let Err(error) = self.admit(context, caller, request, joiner) {
             context.outbox.refuse_join(joiner, request.member_id.clone(), error);
         }
@@ -75,7 +76,7 @@ impl Group {
             }
             (id, instance_id) => {
                 let id = self.roster.identify(id, instance_id)?.id.clone();
-                self.rejoin(context, member(id));
+                self.rejoin(context, member(id), request.reason.as_deref().unwrap_or_default());
             }
         }
         Ok(())
@@ -103,12 +104,13 @@ impl Group {
             self.protocol_type = copy(protocol_type);
             self.leader = member.id.clone();
         }
+        self.chronicle.note(context.now.unix_ms, Cause::Joined, Some(member.who()), "");
         self.roster.insert(context.now, member);
         self.start_rebalance(context);
         self.note_newcomer(context.now);
     }
 
-    fn rejoin(&mut self, context: &mut Context<'_>, member: Member) {
+    fn rejoin(&mut self, context: &mut Context<'_>, member: Member, reason: &str) {
         let id = member.id.clone();
         let is_unchanged = self.roster.get(&id).is_some_and(|old| old.protocols.iter().eq(&member.protocols));
         let missed_its_reply = is_unchanged
@@ -122,19 +124,29 @@ impl Group {
             self.roster.renew(context.now, &id);
             return context.outbox.joined(joiner, self.join_response(&id));
         }
+        // Once a rebalance is under way, every member rejoins.
+        if !self.chronicle.is_open() {
+            self.chronicle.note(context.now.unix_ms, self.chronicle.cause_of_rejoin(), Some(member.who()), reason);
+        }
+        if member.is_eager() {
+            self.chronicle.stop(&id, context.now.unix_ms);
+        }
         self.replace(context, &id, member, ErrorCode::RebalanceInProgress);
         self.start_rebalance(context);
     }
 
     /// A static member has restarted. It keeps its place under a new id, which fences its old self.
     fn take_over(&mut self, context: &mut Context<'_>, old_id: &str, member: Member) {
-        let id = member.id.clone();
+        let (id, who) = (member.id.clone(), member.who());
+        self.chronicle.rename(old_id, &id);
         self.replace(context, old_id, member, ErrorCode::FencedInstanceId);
         if self.state == State::Stable && self.roster.vote(&self.leader) == self.protocol {
             // Were it answered before its id is stored, a broker restart would fence it.
             self.store(context, Some(id));
         } else {
             // An assignment under way names the old id, so that round must start again too.
+            self.chronicle.note(context.now.unix_ms, Cause::Restarted, Some(who), "");
+            self.chronicle.stop(&id, context.now.unix_ms);
             self.start_rebalance(context);
         }
     }

@@ -6,6 +6,7 @@ mod roster;
 mod sync;
 
 use ordlog_protocol::batch::BatchBuilder;
+use ordlog_protocol::extension::Cause;
 use ordlog_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use ordlog_protocol::messages::leave_group_request::MemberIdentity;
 use ordlog_protocol::messages::{GroupId, HeartbeatRequest, OffsetCommitRequest};
@@ -15,9 +16,10 @@ use self::rebalance::JoinBarrier;
 use self::roster::{Member, Roster};
 use crate::deadlines::Deadlines;
 use crate::effect::{Outbox, Storing};
+use crate::history::Chronicle;
 use crate::record::{self, GroupRecord, Key};
 use crate::subscription::Subscriptions;
-use crate::{Limits, Now, StoreId};
+use crate::{Effect, Limits, Membership, Now, StoreId};
 
 /// What a group borrows from its coordinator for one step.
 pub struct Context<'a> {
@@ -78,12 +80,14 @@ pub struct Group {
     /// When members that still owe a sync are evicted.
     sync_deadline: Option<i64>,
     latest_store: LatestStore,
+    chronicle: Chronicle,
 }
 
 impl Group {
     pub fn restore(now: Now, name: StrBytes, record: Option<&GroupRecord>) -> Self {
         let mut group = Self { name, ..Self::default() };
         let Some(record) = record else { return group };
+        group.chronicle = Chronicle::resume(record);
         group.generation = record.generation;
         group.protocol_type = record.protocol_type.clone();
         group.protocol = record.protocol.clone();
@@ -127,6 +131,20 @@ impl Group {
 
     pub fn client_ids(&self) -> impl Iterator<Item = StrBytes> {
         self.roster.iter().map(|member| member.client_id.clone())
+    }
+
+    pub fn memberships(&self) -> impl Iterator<Item = Membership> {
+        self.roster.iter().filter_map(|member| self.membership(&member.id))
+    }
+
+    pub fn membership(&self, member_id: &str) -> Option<Membership> {
+        self.roster.get(member_id).map(|member| Membership {
+            group: self.name.clone(),
+            member_id: member.id.clone(),
+            client_id: member.client_id.clone(),
+            protocol_type: self.protocol_type.clone(),
+            metadata: member.protocols.values().next().cloned().unwrap_or_default(),
+        })
     }
 
     pub fn describe(&self) -> DescribedGroup {
@@ -193,8 +211,20 @@ impl Group {
             ("", Some(instance_id)) => self.roster.by_instance(instance_id).ok_or(ErrorCode::UnknownMemberId)?,
             (id, instance_id) => self.roster.identify(id, instance_id)?,
         };
-        self.remove(context, &member.id.clone(), ErrorCode::UnknownMemberId);
+        self.expel(context, &member.id.clone(), Cause::Left, leaver.reason.as_deref().unwrap_or_default());
         Ok(())
+    }
+
+    /// Removes a member for good.
+    fn expel(&mut self, context: &mut Context<'_>, id: &str, cause: Cause, detail: &str) {
+        let error =
+            if cause == Cause::GroupTooLarge { ErrorCode::GroupMaxSizeReached } else { ErrorCode::UnknownMemberId };
+        if let Some(member) = self.remove(context, id, error) {
+            let now_ms = context.now.unix_ms;
+            let silent_ms = if cause == Cause::SessionExpired { member.session_timeout_ms } else { 0 };
+            self.chronicle.stop(&member.id, now_ms.saturating_sub(silent_ms.into()));
+            self.chronicle.note(now_ms, cause, Some(member.who()), detail);
+        }
     }
 
     /// Takes a member off the roster, and answers what it has parked with `error`.
@@ -211,7 +241,7 @@ impl Group {
 
     fn evict(&mut self, context: &mut Context<'_>, unwanted: impl Fn(&Member) -> bool) {
         for id in self.roster.ids(unwanted) {
-            self.remove(context, &id, ErrorCode::UnknownMemberId);
+            self.expel(context, &id, Cause::TooSlow, "");
         }
     }
 
@@ -219,7 +249,7 @@ impl Group {
         let (now, size_before) = (context.now, self.roster.len());
         while self.pending.pop_due(now.monotonic_ms).is_some() {}
         while let Some(id) = self.roster.pop_expired(now) {
-            self.remove(context, &id, ErrorCode::UnknownMemberId);
+            self.expel(context, &id, Cause::SessionExpired, "");
         }
         if self.sync_deadline.take_if(|deadline| *deadline <= now.monotonic_ms).is_some() {
             self.evict(context, |member| member.owes_sync);
@@ -232,16 +262,25 @@ impl Group {
         deadlines.into_iter().flatten().min()
     }
 
-    /// Asks to journal the group as it is. `returning` is a static member whose join waits for that.
-    pub fn store(&mut self, context: &mut Context<'_>, returning: Option<StrBytes>) -> StoreId {
-        let record = GroupRecord {
+    fn record(&self, now: Now) -> GroupRecord {
+        GroupRecord {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
             leader: (!self.leader.is_empty()).then(|| self.leader.clone()),
-            changed_at_ms: Some(context.now.unix_ms),
+            changed_at_ms: Some(now.unix_ms),
             members: self.roster.iter().map(|member| member.record(self.protocol.as_ref())).collect(),
-        };
+        }
+    }
+
+    fn report_rebalance(&mut self, context: &mut Context<'_>) {
+        let report = self.chronicle.settle(context.now.unix_ms, self.record(context.now));
+        context.outbox.effects.push(Effect::Rebalanced(self.name.clone(), Box::new(report)));
+    }
+
+    /// Asks to journal the group as it is. `returning` is a static member whose join waits for that.
+    pub fn store(&mut self, context: &mut Context<'_>, returning: Option<StrBytes>) -> StoreId {
+        let record = self.record(context.now);
         let (key, mut value) = (Key::Group(&self.name).to_vec(), Vec::new());
         record.write(&mut value);
         let mut batch = BatchBuilder::with_capacity(0);

@@ -4,6 +4,7 @@
 //! stays up briefly while newcomers keep arriving, so a crowd still settles in a few rounds.
 
 use ordlog_protocol::ErrorCode;
+use ordlog_protocol::extension::Cause;
 
 use super::{Context, Group, State};
 use crate::Now;
@@ -38,8 +39,14 @@ enum Hold {
 }
 
 impl Group {
+    /// For a cause that is no member's doing.
+    pub fn rebalance_for(&mut self, context: &mut Context<'_>, cause: Cause, detail: &str) {
+        self.chronicle.note(context.now.unix_ms, cause, None, detail);
+        self.start_rebalance(context);
+    }
+
     /// Does nothing if joins are already being collected.
-    pub fn start_rebalance(&mut self, context: &mut Context<'_>) {
+    pub(super) fn start_rebalance(&mut self, context: &mut Context<'_>) {
         let now = context.now;
         let hold = match self.state {
             State::Joining(_) => return,
@@ -72,7 +79,7 @@ impl Group {
     /// The limit may have been lowered since the group was stored.
     pub fn enforce_size_limit(&mut self, context: &mut Context<'_>) {
         if self.roster.len() > context.limits.max_group_size {
-            self.start_rebalance(context);
+            self.rebalance_for(context, Cause::GroupTooLarge, "");
         }
     }
 
@@ -129,6 +136,7 @@ impl Group {
         self.protocol = None;
         self.leader = Default::default();
         self.store(context, None);
+        self.report_rebalance(context);
     }
 
     fn start_generation(&mut self, context: &mut Context<'_>) {

@@ -2,11 +2,13 @@
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use ordlog_protocol::extension::Who;
 use ordlog_protocol::messages::JoinGroupRequest;
 use ordlog_protocol::{ErrorCode, StrBytes};
 
 use crate::deadlines::Deadlines;
 use crate::effect::Joiner;
+use crate::history::{is_cooperative, who};
 use crate::record::MemberRecord;
 use crate::{Caller, Map, Now, Waiter, copy};
 
@@ -79,6 +81,15 @@ impl Member {
             subscription: self.metadata(protocol),
             assignment: self.assignment.clone(),
         }
+    }
+
+    pub fn who(&self) -> Who {
+        who(&self.id, &self.client_id, &self.host)
+    }
+
+    /// It gives up all its partitions before it joins, as clients do unless every assignor that they offer cooperates.
+    pub fn is_eager(&self) -> bool {
+        !self.protocols.keys().all(|name| is_cooperative(name))
     }
 
     pub fn metadata(&self, protocol: Option<&StrBytes>) -> Bytes {

@@ -1,5 +1,6 @@
 //! SyncGroup: nobody learns an assignment until it is stored.
 
+use ordlog_protocol::extension::Cause;
 use ordlog_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use ordlog_protocol::{ErrorCode, StrBytes};
 
@@ -49,8 +50,11 @@ impl Group {
     pub(super) fn finish_sync(&mut self, context: &mut Context<'_>, stored: Result<(), ErrorCode>) {
         self.release_syncs(context, stored);
         match stored {
-            Ok(()) => self.state = State::Stable,
-            Err(_) => self.start_rebalance(context),
+            Ok(()) => {
+                self.state = State::Stable;
+                self.report_rebalance(context);
+            }
+            Err(_) => self.rebalance_for(context, Cause::StoreFailed, ""),
         }
     }
 

@@ -145,6 +145,7 @@ impl Broker {
                     response.encode(&mut Vec::new(), version).unwrap();
                     self.syncs.insert(waiter, response);
                 }
+                Effect::Rebalanced(group, report) => self.coordinator.remember(&group, *report),
                 Effect::Store(id, batch) => self.journal.push_back(Entry::Batch(Some(id), batch)),
             }
         }

@@ -3,6 +3,7 @@
 
 mod expiry;
 mod harness;
+mod history;
 mod model;
 mod offsets;
 mod rebalances;

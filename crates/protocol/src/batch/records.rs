@@ -1,6 +1,7 @@
 //! Walks a batch's records without copying them.
 
 use super::BatchError;
+use crate::extension::SALTED_HEADER;
 use crate::varint;
 
 #[derive(Debug, Clone, Copy)]
@@ -12,6 +13,13 @@ pub struct Record<'a> {
     pub headers: Headers<'a>,
     /// The whole record as it is stored.
     pub encoded: &'a [u8],
+}
+
+impl Headers<'_> {
+    /// Whether the producer has spread the record's key over partitions on purpose.
+    pub fn is_salted(mut self) -> bool {
+        self.any(|(name, _)| name == SALTED_HEADER.as_bytes())
+    }
 }
 
 /// The records in an uncompressed payload. It ends after the first error.

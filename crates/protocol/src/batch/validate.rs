@@ -17,7 +17,8 @@ pub struct Validated<'a> {
     pub header: Header,
     /// Taken from the records, as some producers leave the header's unset.
     pub max_timestamp: i64,
-    pub has_keys: bool,
+    /// How many of the records have a key.
+    pub keyed: i32,
     /// The records, uncompressed.
     pub records: &'a [u8],
 }
@@ -37,7 +38,7 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, inflater: &'a mut Inflater) 
 
     let walk = batch.records(inflater, rules.max_inflated_bytes)?;
     let records = walk.rest();
-    let (mut index, mut max_timestamp, mut has_keys) = (0, NO_TIMESTAMP, false);
+    let (mut index, mut max_timestamp, mut keyed) = (0, NO_TIMESTAMP, 0);
     for record in walk {
         let record = record?;
         require(record.offset_delta == index, "the batch's records are not numbered 0, 1, 2 and so on")?;
@@ -50,11 +51,11 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, inflater: &'a mut Inflater) 
             return Err(BatchError::Timestamp { index, timestamp, earliest, latest });
         }
         max_timestamp = max_timestamp.max(timestamp);
-        has_keys |= record.key.is_some();
+        keyed += i32::from(record.key.is_some());
         index += 1;
     }
     require(index == header.record_count, "the batch's count disagrees with its records")?;
-    Ok(Validated { header, max_timestamp, has_keys, records })
+    Ok(Validated { header, max_timestamp, keyed, records })
 }
 
 #[inline(always)]

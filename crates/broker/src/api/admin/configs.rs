@@ -56,7 +56,7 @@ impl Resource {
         let (broker, cluster) = match self {
             Self::Topic(topic) if topic.is_internal() => return check_offsets_topic(client, overrides),
             Self::Topic(topic) if starts_compacting_after_growth(client, topic, overrides) => {
-                let message = "The topic still has records from before it grew, and under compaction a key's old value \
+                let message = "The topic may still have records from before it grew, and under compaction a key's old value \
                                would outlive its tombstone in another partition. Use `ordlog topic migrate`.";
                 return Err(Refusal::new(ErrorCode::PolicyViolation, message));
             }

@@ -4,6 +4,7 @@ mod encode;
 mod read;
 mod session;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ordlog_protocol::messages::FetchRequest;
@@ -53,6 +54,7 @@ async fn gather(
     loop {
         let round = read::read(session.wanted(client), max_bytes).await?;
         if last_look || round.bytes >= min_bytes || round.is_urgent || session.is_empty() {
+            client.cluster.store.counters.fetched_bytes.fetch_add(round.bytes as u64, Relaxed);
             return Ok(round.answers);
         }
         session.watch(&round.answers);

@@ -20,6 +20,7 @@ pub struct Want {
     pub max_bytes: usize,
     /// The groups whose fetch this may be, if the topic has holds and they are known.
     pub groups: Option<Arc<[String]>>,
+    pub is_inspection: bool,
 }
 
 pub struct Answer {
@@ -101,7 +102,7 @@ fn read_through_gate(
         if partition.gate_changes() == changes {
             let is_served =
                 found.as_ref().is_ok_and(|read| read.batches.as_ref().is_some_and(|batches| batches.size > 0));
-            if is_ungated_crossing && is_served {
+            if is_ungated_crossing && is_served && !want.is_inspection {
                 partition.ungated_crossings.fetch_add(1, Relaxed);
             }
             return Some(found);

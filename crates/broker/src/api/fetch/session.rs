@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
-use ordlog_protocol::extension::Era;
+use ordlog_protocol::extension::{Era, INSPECTOR_ID};
 use ordlog_protocol::messages::{FetchRequest, TopicName};
 use ordlog_protocol::{ErrorCode, StrBytes};
 use ordlog_storage::log::Bounds;
@@ -144,6 +144,7 @@ impl Session {
             slot.is_queued = slot.is_wanted;
             slot.is_wanted
         });
+        let is_inspection = client.id == INSPECTOR_ID;
         let want = |&position: &usize| {
             let slot = &mut slots[position];
             let partition = match (&slot.partition, topics.get_index(slot.topic)) {
@@ -169,7 +170,7 @@ impl Session {
                 partition = Err(ErrorCode::NotLeaderOrFollower);
             }
             let groups = view.map(|view| view.groups_of(client_id));
-            Want { slot: position, partition, offset: slot.offset, max_bytes: slot.max_bytes, groups }
+            Want { slot: position, partition, offset: slot.offset, max_bytes: slot.max_bytes, groups, is_inspection }
         };
         queue.iter().map(want).collect()
     }
@@ -200,7 +201,7 @@ impl Session {
                 return true;
             };
             if let Some((partition, reading)) = slot.partition.as_ref().zip(slot.reading.as_ref()) {
-                partition.readers.note(reading, slot.offset, batches.size > 0);
+                partition.readers.note(reading, slot.offset, batches.size > 0, partition.has_gate());
             }
             if slot.offset == bounds.end && self.id != 0 {
                 slot.watch(&self.signal, answer.slot, *bounds);

@@ -1,8 +1,11 @@
 //! JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
 
+use std::sync::Arc;
+
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::*;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::api::Client;
 use crate::growth::Seat;
@@ -13,20 +16,27 @@ const INTERRUPTED: ErrorCode = ErrorCode::NotCoordinator;
 const MOST_SEATS: usize = 1000;
 
 pub async fn join(client: &mut Client<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
-    let (host, seat) = (client.node.groups.host(&request.group_id), Seat::new(&client.id, &request));
+    let (host, group, began) =
+        (client.node.groups.host(&request.group_id), request.group_id.to_string(), Instant::now());
     let (waiter, response) = host.joins.park();
     host.run(|coordinator, now| coordinator.join(now, &client.caller(), request, waiter));
     let response = wait(client, response)
         .await
         .unwrap_or_else(|| JoinGroupResponse::default().with_error_code(INTERRUPTED.code()));
     if response.error_code == 0 {
-        client.seats.retain(|earlier| earlier.group != seat.group);
-        if client.seats.len() < MOST_SEATS {
-            client.node.warden.seats.take(&seat);
-            client.seats.push(seat);
-        }
+        let earlier = client.seats.extract_if(.., |seat| seat.member.group == *group).next();
+        take_seat(client, &group, &response.member_id, earlier.as_ref().map_or(Some(began), |earlier| earlier.joined));
     }
     response
+}
+
+fn take_seat(client: &mut Client<'_>, group: &str, member_id: &str, joined: Option<Instant>) {
+    let member = client.node.groups.host(group).run(|coordinator, _| coordinator.membership(group, member_id));
+    if let Some(member) = member.filter(|_| client.seats.len() < MOST_SEATS) {
+        let seats = &client.node.warden.seats;
+        seats.take(client.seats.push_mut(Arc::new(Seat { member, joined })));
+        seats.release_kept(member_id);
+    }
 }
 
 pub async fn sync(client: &Client<'_>, request: SyncGroupRequest) -> SyncGroupResponse {
@@ -40,12 +50,18 @@ pub async fn sync(client: &Client<'_>, request: SyncGroupRequest) -> SyncGroupRe
     }
 }
 
-pub async fn heartbeat(client: &Client<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
+pub async fn heartbeat(client: &mut Client<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
+    // After a restart or a broken connection, a member goes on without joining.
+    if client.seats.iter().all(|seat| seat.member.group != request.group_id.0) {
+        take_seat(client, &request.group_id, &request.member_id, None);
+    }
     client.node.groups.host(&request.group_id).run(|coordinator, now| coordinator.heartbeat(now, &request))
 }
 
 pub async fn leave(client: &mut Client<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
-    client.seats.retain(|seat| seat.group != request.group_id.0);
+    client.seats.retain(|seat| seat.member.group != request.group_id.0);
+    let leavers = request.members.iter().map(|member| &member.member_id).chain([&request.member_id]);
+    leavers.for_each(|member_id| client.node.warden.seats.release_kept(member_id));
     client
         .node
         .groups

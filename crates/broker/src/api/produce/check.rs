@@ -12,11 +12,11 @@ use ordlog_protocol::messages::produce_response::{PartitionProduceResponse, Topi
 use ordlog_protocol::messages::{ProduceRequest, ProduceResponse};
 use smallvec::SmallVec;
 
-use crate::clock;
 use crate::cluster::{Cluster, Topic};
 use crate::error::Refusal;
 use crate::growth::producers::{Suspects, check_declared};
 use crate::shard::{Command, Placement, ShardId};
+use crate::watch::producers::Glimpse;
 
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 
@@ -30,6 +30,8 @@ pub struct Check<'a> {
     inflation_left: usize,
     ran_out: bool,
     keys: Keys,
+    glimpse: Glimpse,
+    keys_to_look_at: u32,
 }
 
 /// What has been seen of a stock producer's keys.
@@ -40,20 +42,29 @@ struct Keys {
     in_topic: Option<bool>,
 }
 
+/// What a request has sent to one topic.
+pub struct Sent {
+    pub topic: Arc<Topic>,
+    /// Set if a stock producer sent keys: whether any is a straggler.
+    pub has_stragglers: Option<bool>,
+    pub glimpse: Glimpse,
+}
+
 pub struct Checked {
     pub response: ProduceResponse,
     pub commands: Vec<(ShardId, Command)>,
     /// A batch was refused for what it inflates to.
     pub ran_out: bool,
     pub suspects: Suspects,
-    /// The topics to which a stock producer sent keys, and whether any was a straggler.
-    pub keyed_topics: SmallVec<[(Arc<Topic>, bool); 1]>,
+    pub keys_to_look_at: u32,
+    pub topics: SmallVec<[Sent; 1]>,
 }
 
 impl<'a> Check<'a> {
     pub fn new(
         cluster: &'a Cluster,
         version: i16,
+        now_ms: i64,
         inflater: &'a mut Inflater,
         batch_limit: usize,
         request_limit: usize,
@@ -61,18 +72,20 @@ impl<'a> Check<'a> {
         Self {
             cluster,
             version,
-            now_ms: clock::unix_ms(),
+            now_ms,
             inflater,
             batch_limit,
             inflation_left: request_limit,
             ran_out: false,
             keys: Keys::default(),
+            glimpse: Glimpse::default(),
+            keys_to_look_at: 0,
         }
     }
 
-    pub fn request(mut self, request: &ProduceRequest, suspects: Suspects) -> Checked {
-        self.keys.suspects = suspects;
-        let mut keyed_topics = SmallVec::new();
+    pub fn request(mut self, request: &ProduceRequest, suspects: Suspects, keys_to_look_at: u32) -> Checked {
+        (self.keys.suspects, self.keys_to_look_at) = (suspects, keys_to_look_at);
+        let mut topics = SmallVec::new();
         let mut commands = Vec::with_capacity(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum());
         let mut response = ProduceResponse::default();
         response.responses.reserve_exact(request.topic_data.len());
@@ -97,9 +110,11 @@ impl<'a> Check<'a> {
             let partitions = sent.partition_data.iter().map(answer).collect();
             let named = TopicProduceResponse::default().with_name(sent.name.clone()).with_topic_id(sent.topic_id);
             response.responses.push(named.with_partition_responses(partitions));
-            keyed_topics.extend(topic.ok().zip(self.keys.in_topic.take()));
+            let (has_stragglers, glimpse) = (self.keys.in_topic.take(), std::mem::take(&mut self.glimpse));
+            topics.extend(topic.ok().map(|topic| Sent { topic, has_stragglers, glimpse }));
         }
-        Checked { response, commands, ran_out: self.ran_out, suspects: self.keys.suspects, keyed_topics }
+        let (suspects, keys_to_look_at) = (self.keys.suspects, self.keys_to_look_at);
+        Checked { response, commands, ran_out: self.ran_out, suspects, keys_to_look_at, topics }
     }
 
     fn topic(&self, topic: &Topic, acks: i16) -> Result<(), Refusal> {
@@ -161,6 +176,7 @@ impl<'a> Check<'a> {
             return Err(Refusal::new(ErrorCode::InvalidTxnState, "this broker does not support transactions"));
         }
         let placement = self.keys.place(topic, data, &valid, self.now_ms)?;
+        self.glimpse.add(topic, data.index, &valid, &mut self.keys_to_look_at);
 
         let max_timestamp = if settings.log_append_time { self.now_ms } else { valid.max_timestamp };
         let times_are_right =
@@ -184,7 +200,7 @@ impl Keys {
         batch: &Validated,
         now_ms: i64,
     ) -> Result<Placement, Refusal> {
-        if !batch.has_keys {
+        if batch.keyed == 0 {
             return Ok(Placement::Unkeyed);
         }
         check_declared(topic, data.index, batch.records)?;
@@ -194,11 +210,9 @@ impl Keys {
             None => {}
         }
         let is_current = |to: i32| to as usize == topic.partitions.len();
-        let watched = topic
-            .growths
-            .last()
-            .filter(|growth| data.index < growth.from && is_current(growth.to) && growth.is_watched(now_ms));
-        let stragglers = watched.map_or(0, |growth| self.suspects.count_stragglers(batch.records, data.index, growth));
+        let watched = topic.growths.last().filter(|growth| is_current(growth.to) && growth.is_watched(now_ms));
+        let stragglers =
+            watched.map_or(0, |growth| self.suspects.count_stragglers(topic, batch.records, data.index, growth));
         *self.in_topic.get_or_insert_default() |= stragglers > 0;
         Ok(Placement::Checked { growth: topic.last_growth(), stragglers })
     }

@@ -3,6 +3,7 @@
 mod check;
 
 use std::cell::RefCell;
+use std::sync::atomic::Ordering::Relaxed;
 
 use check::{Check, Checked};
 use ordlog_protocol::ErrorCode;
@@ -16,6 +17,8 @@ use crate::commit::{Outcomes, Receipt};
 use crate::growth::producers::hold_for_straggler;
 use crate::net::Fault;
 use crate::store::UNWRITTEN_BUDGET;
+use crate::watch::Counters;
+use crate::watch::producers::Sender;
 
 /// What one batch and one request may inflate to on a network thread. Larger ones would hold up other clients.
 const INLINE_BATCH_BYTES: usize = 4 << 20;
@@ -32,30 +35,41 @@ pub struct Draft {
 pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(Receipt, Draft), Fault> {
     let (cluster, version, acks) = (client.cluster, client.version, request.acks);
     await_memory(cluster).await;
-    let (max_bytes, suspects) = (cluster.settings.max_request_bytes, client.conduct.suspects);
-    let mut checked = INFLATER.with_borrow_mut(|inflater| {
-        Check::new(cluster, version, inflater, INLINE_BATCH_BYTES, INLINE_REQUEST_BYTES.min(max_bytes))
-            .request(&request, suspects)
-    });
+    let (max_bytes, suspects) = (cluster.settings.max_request_bytes, std::mem::take(&mut client.conduct.suspects));
+    let now_ms = clock::unix_ms();
+    let keys_to_look_at = *client.watch.keys_left(now_ms);
+    let mut checked =
+        INFLATER.with_borrow_mut(|inflater| {
+            Check::new(cluster, version, now_ms, inflater, INLINE_BATCH_BYTES, INLINE_REQUEST_BYTES.min(max_bytes))
+                .request(&request, suspects, keys_to_look_at)
+        });
     if checked.ran_out {
         let (_turn, node) = (client.node.large_inflations.acquire().await, client.node.clone());
+        let suspects = checked.suspects;
         let check = move || {
-            Check::new(&node.cluster, version, &mut Inflater::default(), max_bytes, max_bytes)
-                .request(&request, suspects)
+            Check::new(&node.cluster, version, now_ms, &mut Inflater::default(), max_bytes, max_bytes).request(
+                &request,
+                suspects,
+                keys_to_look_at,
+            )
         };
         checked = tokio::task::spawn_blocking(check).await.map_err(|_| Fault::Gone)?;
     }
+    *client.watch.keys_left(now_ms) = checked.keys_to_look_at;
+    // Under `acks=0` nothing is retried, so nothing is reordered.
+    let sender = Sender { client_id: &client.id, host: &client.host, is_pipelining: client.is_pipelining && acks != 0 };
+    checked.topics.iter().for_each(|sent| client.watch.note(&sent.topic, &sent.glimpse, &sender, now_ms));
     follow_growth(client, &mut checked, acks);
     Ok((cluster.proposals.propose_all(checked.commands.into_iter()), Draft { response: checked.response, acks }))
 }
 
 /// Shuts the gate ahead of stragglers, and nudges their producer: an error that makes it refresh its metadata.
 fn follow_growth(client: &mut Client, checked: &mut Checked, acks: i16) {
-    client.conduct.suspects = checked.suspects;
+    client.conduct.suspects = std::mem::take(&mut checked.suspects);
     let mut nudge = false;
-    for (topic, has_stragglers) in &checked.keyed_topics {
+    for (topic, has_stragglers) in checked.topics.iter().filter_map(|sent| Some((&sent.topic, sent.has_stragglers?))) {
         client.conduct.note_keys(topic, &client.id);
-        if *has_stragglers {
+        if has_stragglers {
             hold_for_straggler(client.cluster, topic);
             // Under `acks=0` nothing would be retried.
             let connected_ms = clock::unix_ms() - clock::millis(client.connected.elapsed());
@@ -86,7 +100,12 @@ async fn await_memory(cluster: &Cluster) {
 
 impl Draft {
     /// `None` under `acks=0`, where a reply would be taken for the next request's.
-    pub fn finish(mut self, outcomes: Outcomes, version: i16) -> Result<Option<ProduceResponse>, Fault> {
+    pub fn finish(
+        mut self,
+        outcomes: Outcomes,
+        version: i16,
+        counters: &Counters,
+    ) -> Result<Option<ProduceResponse>, Fault> {
         let mut outcomes = outcomes.into_iter();
         for partition in self.response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses) {
             match (partition.error_code == 0).then(|| outcomes.next()).flatten() {
@@ -95,6 +114,9 @@ impl Draft {
                 }
                 Some(Err(error)) => (partition.error_code, partition.log_append_time_ms) = (error.code(), -1),
                 None => {}
+            }
+            if partition.error_code != 0 {
+                counters.refused_batches.fetch_add(1, Relaxed);
             }
             match ErrorCode::try_from_code(partition.error_code) {
                 Some(error) if self.acks == 0 => {

@@ -1,13 +1,24 @@
 //! What ordlog's broker and client say to each other beyond Kafka's protocol: two tagged fields, which Kafka ignores,
 //! and one request, which the broker lists only for a client whose software is named [`SOFTWARE_NAME`].
 
+mod growth;
+mod watch;
+
 use bytes::{Buf, BufMut, Bytes};
+pub use growth::{GroupGate, GroupReport, GrowthReport, Opening, TopicGrowth};
 use kafka_protocol::protocol::buf::ByteBuf;
 use serde::{Deserialize, Serialize};
+pub use watch::{Cause, Habits, Move, NodeReport, ProducerReport, RebalanceReport, Trigger, Who};
 
 use crate::{ByteBufMut, Decodable, Encodable, ErrorCode, HeaderVersion, Message, Request, VersionRange};
 
 pub const SOFTWARE_NAME: &str = "ordlog";
+
+/// The client id of reads that only look at records, and so cross no hold.
+pub const INSPECTOR_ID: &str = "ordlog.inspector";
+
+/// The header on a record whose key is spread over partitions on purpose.
+pub const SALTED_HEADER: &str = "ordlog.salted";
 
 /// On a partition of a Produce request: the partition count under which the batch's keys were placed, as an int32, or
 /// 0 if none was placed by its hash.
@@ -48,9 +59,24 @@ impl Era {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum OrdlogRequest {
     /// Of one topic, or of all that have a growth with holds.
-    DescribeGrowth { topic: Option<String> },
+    DescribeGrowth {
+        topic: Option<String>,
+    },
     /// Lifts a group's holds on one topic, or on all.
-    Release { group: String, topic: Option<String> },
+    Release {
+        group: String,
+        topic: Option<String>,
+    },
+    DescribeNode,
+    /// Those that this node has seen since then.
+    DescribeProducers {
+        since_ms: i64,
+    },
+    /// Those that ended since then, of one group or of all that this node coordinates.
+    DescribeRebalances {
+        group: Option<String>,
+        since_ms: i64,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,73 +88,10 @@ pub enum OrdlogResponse {
     Growth(Vec<TopicGrowth>),
     /// The topics on which the group had been held.
     Released(Vec<String>),
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct TopicGrowth {
-    pub topic: String,
-    /// The client ids of the connected producers of keyed records that only a multiple keeps in order.
-    pub stock_producers: Vec<String>,
-    /// Fetches that passed a hold without belonging to a group, since the broker started.
-    pub ungated_crossings: u64,
-    /// Those whose earlier records are still stored.
-    pub growths: Vec<GrowthReport>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct GrowthReport {
-    /// A topic's first growth is 1.
-    pub number: u32,
-    pub from: i32,
-    pub to: i32,
-    pub is_multiple: bool,
-    pub started_ms: i64,
-    /// Records that were placed under the old count and arrived after the growth.
-    pub stragglers: u64,
-    pub unverified_openings: u64,
-    pub forced_openings: u64,
-    /// The groups that have members.
-    pub groups: Vec<GroupReport>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct GroupReport {
-    pub group: String,
-    pub gate: GroupGate,
-    /// For how long it has been open or held, at most since the broker started.
-    pub age_ms: i64,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum GroupGate {
-    Open(Opening),
-    /// The group has yet to commit `remaining` earlier records, the most of them in this partition.
-    Undrained {
-        partition: i32,
-        remaining: i64,
-    },
-    /// Producers may still be placing records under the old count.
-    AwaitingQuiet {
-        remaining_ms: i64,
-    },
-    /// It has fetched the earlier records and committed none in this partition, so only time can open the gate.
-    Uncommitted {
-        partition: i32,
-        remaining_ms: i64,
-    },
-    /// Its fetches cannot be told from those of a group that is held.
-    SharesClientId {
-        client_id: String,
-        group: String,
-    },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Opening {
-    Drained,
-    /// Order is not verified: the group keeps its offsets elsewhere.
-    Unverified,
-    Released,
+    Node(Box<NodeReport>),
+    Producers(Vec<ProducerReport>),
+    /// Each group with its rebalances, oldest first.
+    Rebalances(Vec<(String, Vec<RebalanceReport>)>),
 }
 
 impl Request for OrdlogRequest {
