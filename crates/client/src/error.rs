@@ -27,6 +27,8 @@ pub enum Error {
     TimedOut { waited: Duration, last: Box<Error> },
     #[error("the producer's buffer stayed full: the brokers are not keeping up")]
     BufferFull,
+    #[error("this key is sent faster than key.rate.limit allows")]
+    KeyRateLimit,
     #[error("the record waited in the producer's buffer: the brokers are not keeping up")]
     Backlog,
     #[error("the record takes {size} bytes, and max.request.size allows {limit}")]

@@ -35,18 +35,24 @@ pub mod processor;
 mod producer;
 mod topic;
 
-pub use admin::{Admin, GroupInfo, GroupSummary, Lag, MemberInfo, NewTopic, Resource, Setting};
+pub use admin::{Admin, GroupInfo, GroupState, GroupSummary, Lag, MemberInfo, NewTopic, Resource, Setting};
 pub use bytes::Bytes;
 pub use client::Client;
 pub use config::{Acks, Config, Isolation, Keyless, OffsetReset, Partitioner};
-pub use consumer::{Consumer, Event, Iter, PendingCommit, Rebalance, Record, Records, Revocation, Subscription};
+pub use consumer::{
+    Consumer, Event, Extents, Iter, PendingCommit, Rebalance, Record, Records, Revocation, Step, Subscription,
+};
 pub use error::{Error, Outcome, Result, SendError};
 pub use net::{Broker, Commit, Offset, PartitionInfo, TopicInfo};
 pub use ordlog_assignors::Assignor;
 pub use ordlog_protocol::ErrorCode;
 pub use ordlog_protocol::batch::Headers;
 pub use ordlog_protocol::compression::Codec;
-pub use ordlog_protocol::extension::{GroupGate, GroupReport, GrowthReport, Opening, TopicGrowth};
+pub use ordlog_protocol::extension::{
+    Cause, GroupGate, GroupReport, GrowthReport, Habits, Move, NodeReport, Opening, ProducerReport, RebalanceReport,
+    TopicGrowth, Trigger, Who,
+};
+pub use ordlog_protocol::keys::KeyHash;
 pub use producer::{Delivery, Options, Position, Producer};
 pub use topic::{Format, FormatError, Json, Raw, Topic, TopicPartition};
 

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use ordlog_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest,
@@ -7,7 +8,7 @@ use ordlog_protocol::messages::{
 
 use super::Admin;
 use crate::config::require;
-use crate::consumer::embedded::decode_assignment;
+use crate::consumer::embedded::{decode_assignment, decode_topics};
 use crate::error::check;
 use crate::net::{Coordinator, Identity};
 use crate::{Commit, Error, ErrorCode, Offset, Result, TopicPartition};
@@ -18,6 +19,8 @@ pub struct GroupSummary {
     pub name: String,
     /// Such as `Stable`, `PreparingRebalance` or `Empty`.
     pub state: String,
+    /// The broker that coordinates it.
+    pub coordinator: i32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,7 +38,17 @@ pub struct MemberInfo {
     pub instance_id: Option<String>,
     pub client_id: String,
     pub host: String,
+    /// What it subscribes to, which a broker tells only while the group is stable.
+    pub topics: BTreeSet<String>,
     pub partitions: BTreeSet<TopicPartition>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupState {
+    pub name: String,
+    pub info: GroupInfo,
+    pub commits: BTreeMap<TopicPartition, Commit>,
 }
 
 /// A group's place in one partition.
@@ -48,6 +61,10 @@ pub struct Lag {
 }
 
 impl Lag {
+    pub fn new(committed: Option<i64>, kept: std::ops::Range<i64>) -> Self {
+        Self { committed, start: kept.start, end: kept.end }
+    }
+
     /// The offsets from the commit to the end, or all that the partition keeps if there is no commit.
     pub fn behind(&self) -> i64 {
         self.end.saturating_sub(self.committed.unwrap_or(self.start)).max(0)
@@ -59,32 +76,64 @@ impl Admin {
     pub async fn groups(&self) -> Result<Vec<GroupSummary>> {
         let ask = |node: i32| async move {
             let response = self.0.cluster.shared(node).await?.call(&ListGroupsRequest::default()).await?;
-            check(response.error_code, format_args!("broker {node}")).map(|()| response.groups)
+            check(response.error_code, format_args!("broker {node}"))?;
+            Ok(response.groups.into_iter().map(move |group| GroupSummary {
+                name: group.group_id.to_string(),
+                state: group.group_state.to_string(),
+                coordinator: node,
+            }))
         };
         let list = || async {
             try_join_all(self.brokers().await?.iter().map(|broker| ask(broker.id)).collect::<Vec<_>>()).await
         };
-        let listed = self.retrying(list).await?.into_iter().flatten();
-        let states: BTreeMap<_, _> =
-            listed.map(|group| (group.group_id.to_string(), group.group_state.to_string())).collect();
-        Ok(states.into_iter().map(|(name, state)| GroupSummary { name, state }).collect())
+        let mut groups: Vec<_> = self.retrying(list).await?.into_iter().flatten().collect();
+        groups.sort();
+        groups.dedup_by(|one, other| one.name == other.name);
+        Ok(groups)
+    }
+
+    /// Gives `each` the members and commits of every group that is `wanted`, in any order, over the connections that
+    /// are already open.
+    pub async fn visit_groups(&self, wanted: impl Fn(&str) -> bool, mut each: impl FnMut(GroupState)) -> Result<()> {
+        const AT_ONCE: usize = 16;
+        let look = |group: GroupSummary| async move {
+            let connection = self.0.cluster.shared(group.coordinator).await.ok();
+            let coordinator = Coordinator::over(&self.0, &group.name, connection);
+            let (info, commits) =
+                tokio::try_join!(self.describe_group(&coordinator), self.retrying(|| coordinator.committed(None)))?;
+            Ok::<_, Error>(GroupState { name: group.name, info, commits })
+        };
+        let mut groups = self.groups().await?;
+        groups.retain(|group| wanted(&group.name));
+        let mut looking = futures_util::stream::iter(groups).map(look).buffer_unordered(AT_ONCE);
+        while let Some(group) = looking.next().await {
+            match group {
+                Err(error) if error.code() == Some(ErrorCode::GroupIdNotFound) => {}
+                group => each(group?),
+            }
+        }
+        Ok(())
     }
 
     pub async fn group(&self, name: &str) -> Result<GroupInfo> {
-        let coordinator = Coordinator::new(&self.0, name);
+        self.describe_group(&Coordinator::new(&self.0, name)).await
+    }
+
+    async fn describe_group(&self, coordinator: &Coordinator) -> Result<GroupInfo> {
         self.retrying(|| async {
             let connection = coordinator.connection().await?;
             let request = DescribeGroupsRequest::default().with_groups(vec![coordinator.group.clone()]);
             let group = connection.call(&request).await?.groups.pop().ok_or_else(|| connection.incomplete())?;
             coordinator.check(group.error_code)?;
             if group.group_state.as_str() == "Dead" {
-                return describe_server_assigned(&coordinator).await;
+                return describe_server_assigned(coordinator).await;
             }
             let members = group.members.into_iter().map(|member| MemberInfo {
                 id: member.member_id.to_string(),
                 instance_id: member.group_instance_id.map(|id| id.to_string()),
                 client_id: member.client_id.to_string(),
                 host: member.client_host.to_string(),
+                topics: decode_topics(member.member_metadata).unwrap_or_default(),
                 // Groups of other kinds, such as Kafka Connect's, assign other things.
                 partitions: decode_assignment(member.member_assignment)
                     .ok()
@@ -172,6 +221,7 @@ async fn describe_server_assigned(coordinator: &Coordinator) -> Result<GroupInfo
             instance_id: member.instance_id.map(|id| id.to_string()),
             client_id: member.client_id.to_string(),
             host: member.client_host.to_string(),
+            topics: member.subscribed_topic_names.iter().map(|name| name.to_string()).collect(),
             partitions: partitions.collect(),
         }
     });

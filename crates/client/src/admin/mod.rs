@@ -2,12 +2,13 @@
 
 mod groups;
 mod growth;
+mod inside;
 mod settings;
 mod topics;
 
 use std::collections::BTreeMap;
 
-pub use groups::{GroupInfo, GroupSummary, Lag, MemberInfo};
+pub use groups::{GroupInfo, GroupState, GroupSummary, Lag, MemberInfo};
 use parking_lot::Mutex;
 pub use settings::{Resource, Setting};
 pub use topics::NewTopic;
@@ -61,6 +62,13 @@ impl Admin {
         })
         .await?;
         Ok(found.into_inner())
+    }
+
+    /// As [`offsets`](Self::offsets), for a look at a cluster that may be unwell: it asks the leaders that were last
+    /// heard of, once, and leaves out the partitions that do not answer.
+    pub async fn offsets_at_hand(&self, wanted: &[(TopicPartition, Offset)]) -> BTreeMap<TopicPartition, i64> {
+        let found = self.0.cluster.find_at_known_leaders(wanted, self.0.config.isolation).await;
+        found.into_iter().filter_map(|(id, offset)| Some((id, offset.ok()?))).collect()
     }
 
     async fn retrying<T, F: Future<Output = Result<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {

@@ -12,6 +12,7 @@ const SET: i8 = 0;
 const DELETE: i8 = 1;
 const SET_ON_TOPIC: i8 = 1;
 const SET_ON_BROKER: i8 = 2;
+const NOT_SET: i8 = 5;
 
 /// Something that has settings.
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +49,8 @@ pub struct Setting {
     pub value: Option<String>,
     /// Whether it was set on this very resource, rather than inherited.
     pub overridden: bool,
+    /// Whether nobody has set it, here or for the brokers.
+    pub is_default: bool,
 }
 
 impl Admin {
@@ -68,6 +71,7 @@ impl Admin {
             name: setting.name.to_string(),
             value: setting.value.map(|value| value.to_string()),
             overridden: matches!(setting.config_source, SET_ON_TOPIC | SET_ON_BROKER),
+            is_default: setting.config_source == NOT_SET,
         });
         let mut settings: Vec<_> = settings.collect();
         settings.sort_by(|one, other| one.name.cmp(&other.name));

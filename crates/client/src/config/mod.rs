@@ -63,6 +63,8 @@ const fn seconds(count: u64) -> Duration {
 settings! {
     /// `host:port` addresses with commas between them.
     bootstrap_servers: String = "localhost:9092".into(), "bootstrap.servers" | "metadata.broker.list";
+    /// `advertised=actual` pairs of `host:port`, for brokers that are reached through a tunnel or a forwarded port.
+    address_map: Vec<(String, String)> = Vec::new(), "broker.address.map";
     /// the name in the broker's logs. By default `ordlog`, or `ordlog-GROUP` for a group's consumer.
     client_id: Option<String> = None, "client.id";
     /// how long a broker may take to accept a connection and greet.
@@ -104,6 +106,12 @@ settings! {
     partitioner: Partitioner = Partitioner::Murmur2, "partitioner";
     /// where records without a key go.
     keyless: Keyless = Keyless::Sticky, "partitioner.keyless";
+    /// keys whose records take turns over several partitions, and so give up their order.
+    salted_keys: Vec<Vec<u8>> = Vec::new(), "partitioner.salted.keys";
+    /// over how many partitions, from the key's own on. 0 means all.
+    salt_ways: usize = 0, "partitioner.salt.partitions";
+    /// the records per second at which sending one key waits. 0 means no limit.
+    key_rate_limit: usize = 0, "key.rate.limit";
     /// whether a producer asks the broker to create a missing topic. Consumers never do.
     auto_create_topics: bool = true, "allow.auto.create.topics";
 

@@ -144,3 +144,20 @@ impl Value for Vec<Assignor> {
         text.split(',').map(named).collect()
     }
 }
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+impl Value for Vec<Vec<u8>> {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(items(text).map(Into::into).collect())
+    }
+}
+
+impl Value for Vec<(String, String)> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let pair = |item: &str| item.split_once('=').map(|(from, to)| (from.trim().into(), to.trim().into()));
+        items(text).map(pair).collect::<Option<_>>().ok_or_else(|| "a list of advertised=actual addresses".into())
+    }
+}

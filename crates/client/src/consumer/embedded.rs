@@ -67,6 +67,10 @@ fn encode_assignment<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition
     encode(&ConsumerProtocolAssignment::default().with_assigned_partitions(topics).with_user_data(None), 0)
 }
 
+pub(crate) fn decode_topics(subscription: Bytes) -> Result<BTreeSet<String>> {
+    Ok(decode::<ConsumerProtocolSubscription>(subscription)?.topics.iter().map(ToString::to_string).collect())
+}
+
 pub(crate) fn decode_assignment(bytes: Bytes) -> Result<BTreeSet<TopicPartition>> {
     if bytes.is_empty() {
         return Ok(BTreeSet::new());

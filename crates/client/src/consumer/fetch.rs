@@ -16,7 +16,7 @@ use super::progress::{Cursor, Tenure};
 use super::state::{Content, Next, State};
 use crate::error::check;
 use crate::net::{Connection, by_topic, clamped, millis};
-use crate::{Client, Config, Error, Isolation, Result};
+use crate::{Client, Config, Error, Isolation, Result, TopicPartition};
 
 const FIRST_WITH_EPOCHS: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -26,6 +26,7 @@ pub(super) struct Wanted {
     pub cursor: Cursor,
     pub topic_id: Uuid,
     pub leader_epoch: i32,
+    pub max_bytes: usize,
     pub served: u64,
     pub answered: bool,
 }
@@ -67,7 +68,7 @@ impl Fetch {
                 .with_current_leader_epoch(wanted.leader_epoch)
                 .with_fetch_offset(wanted.cursor.offset)
                 .with_last_fetched_epoch(if version >= FIRST_WITH_EPOCHS { wanted.cursor.epoch } else { -1 })
-                .with_partition_max_bytes(clamped(config.partition_fetch_bytes));
+                .with_partition_max_bytes(clamped(wanted.max_bytes));
             (&wanted.tenure.id, (wanted.topic_id, partition))
         });
         let mut topics = by_topic(partitions, |name, partitions| {
@@ -89,29 +90,37 @@ impl Fetch {
             .with_topics(topics)
     }
 
-    pub fn apply(self, config: &Config, state: &mut State, response: Result<FetchResponse>) {
+    /// What the broker has said of each partition, in the order of `wanted`.
+    pub fn answers<'a>(
+        &'a self,
+        response: &'a Result<FetchResponse>,
+    ) -> impl Iterator<Item = (&'a Wanted, Result<&'a PartitionData>)> {
         let (topics, unanswered) = match response {
             Ok(response) => {
-                (response.responses, Error::refused(format!("broker {}", self.node), ErrorCode::NetworkException))
+                (&response.responses[..], Error::refused(format!("broker {}", self.node), ErrorCode::NetworkException))
             }
-            Err(error) => (Vec::new(), error),
+            Err(error) => (&[][..], error.clone()),
         };
         // A topic comes back under its id or under its name.
         let names: foldhash::HashMap<_, _> =
             self.wanted.iter().map(|wanted| (wanted.topic_id, &*wanted.tenure.id.topic)).collect();
         let mut answers = foldhash::HashMap::default();
-        for topic in &topics {
+        for topic in topics {
             let name =
                 if topic.topic.is_empty() { names.get(&topic.topic_id).copied() } else { Some(topic.topic.as_str()) };
             answers.extend(topic.partitions.iter().map(|answer| ((name, answer.partition_index), answer)));
         }
-        for wanted in &self.wanted {
+        self.wanted.iter().map(move |wanted| {
+            let answer = answers.get(&(Some(&wanted.tenure.id.topic), wanted.tenure.id.partition));
+            (wanted, answer.copied().ok_or_else(|| unanswered.clone()))
+        })
+    }
+
+    pub fn apply(self, config: &Config, state: &mut State, response: Result<FetchResponse>) {
+        for (wanted, answer) in self.answers(&response) {
             if state.unmoved(&wanted.tenure, Next::Fetch(wanted.cursor)).is_none_or(|partition| partition.paused) {
                 continue;
             }
-            let answer = answers
-                .get(&(Some(&wanted.tenure.id.topic), wanted.tenure.id.partition))
-                .ok_or_else(|| unanswered.clone());
             if let Err(error) = answer.and_then(|answer| self.apply_one(config, state, wanted, answer)) {
                 fail(config, state, &wanted.tenure, error);
             }
@@ -141,33 +150,43 @@ impl Fetch {
         }
         check(answer.error_code, id)?;
 
-        let committed_only = config.isolation == Isolation::ReadCommitted;
-        let aborted = answer.aborted_transactions.iter().flatten().filter(|_| committed_only);
-        let fetched = Fetched::new(
-            answer.records.clone().unwrap_or_default(),
-            aborted.map(|it| (it.first_offset, it.producer_id.0)).collect(),
-        )
-        .map_err(|cause| Error::Corrupt { partition: id.clone(), offset, cause: cause.to_string() })?
-        .filter(|(_, after)| after.offset > offset);
+        let fetched = fetched(config, id, offset, answer)?;
         let is_news = !std::mem::replace(&mut partition.answered, true) || fetched.is_some();
         let mut reached = offset;
-        partition.failures = 0;
-        if let Some((mut fetched, after)) = fetched {
-            fetched
-                .eras
-                .extend(answer.unknown_tagged_fields.get(&ERAS_TAG).into_iter().flat_map(|eras| Era::decode(eras)));
-            (partition.next, partition.served, partition.at_start, reached) =
-                (Next::Fetch(after), self.number, false, after.offset);
+        (partition.failures, partition.at_start) = (0, false);
+        if let Some((fetched, after)) = fetched {
+            (partition.next, partition.served, reached) = (Next::Fetch(after), self.number, after.offset);
             state.push(tenure, Content::Records(fetched));
         }
-        let end = if committed_only && answer.last_stable_offset >= 0 {
-            answer.last_stable_offset
-        } else {
-            answer.high_watermark
-        };
-        if is_news && reached >= end {
+        if is_news && reached >= visible_end(config, answer) {
             state.push(tenure, Content::AtEnd);
         }
         Ok(())
+    }
+}
+
+/// The answer's batches and the place after them, if they reach beyond `offset`.
+pub(super) fn fetched(
+    config: &Config,
+    id: &TopicPartition,
+    offset: i64,
+    answer: &PartitionData,
+) -> Result<Option<(Fetched, Cursor)>> {
+    let aborted = answer.aborted_transactions.iter().flatten().filter(|_| config.isolation == Isolation::ReadCommitted);
+    let aborted = aborted.map(|it| (it.first_offset, it.producer_id.0)).collect();
+    let mut found = Fetched::new(answer.records.clone().unwrap_or_default(), aborted)
+        .map_err(|cause| Error::Corrupt { partition: id.clone(), offset, cause: cause.to_string() })?
+        .filter(|(_, after)| after.offset > offset);
+    if let Some(((fetched, _), eras)) = found.as_mut().zip(answer.unknown_tagged_fields.get(&ERAS_TAG)) {
+        fetched.eras.extend(Era::decode(eras));
+    }
+    Ok(found)
+}
+
+pub(super) fn visible_end(config: &Config, answer: &PartitionData) -> i64 {
+    if config.isolation == Isolation::ReadCommitted && answer.last_stable_offset >= 0 {
+        answer.last_stable_offset
+    } else {
+        answer.high_watermark
     }
 }

@@ -162,7 +162,13 @@ impl Open {
         let payload = self.records.split_to(walked);
         if let Some(head) = entries.get(first) {
             progress.position = Some(Cursor { offset: next, epoch: header.leader_epoch });
-            chunks.push(Chunk { tenure: tenure.clone(), payload, offsets: head.offset..next, era: self.era });
+            chunks.push(Chunk {
+                tenure: tenure.clone(),
+                payload,
+                offsets: head.offset..next,
+                era: self.era,
+                producer_id: header.producer_id,
+            });
             if out.config.group_id.is_none() {
                 // Without a group nothing is committed, so nothing need be finished.
             } else if next - head.offset == (entries.len() - first) as i64 {

@@ -131,6 +131,7 @@ impl Fetcher {
                         cursor,
                         topic_id,
                         leader_epoch,
+                        max_bytes: self.shared.client.config.partition_fetch_bytes,
                         served,
                         answered,
                     });

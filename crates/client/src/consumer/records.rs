@@ -16,6 +16,7 @@ pub(super) struct Chunk {
     pub payload: Bytes,
     pub offsets: std::ops::Range<i64>,
     pub era: u32,
+    pub producer_id: i64,
 }
 
 pub(super) struct Entry {
@@ -153,6 +154,11 @@ impl<'a, K, V> Record<'a, K, V> {
     /// each key, even when it changes partition. On Apache Kafka it is always 0.
     pub fn era(&self) -> u32 {
         self.chunk.era
+    }
+
+    /// `None` if its producer was not idempotent.
+    pub fn producer_id(&self) -> Option<i64> {
+        Some(self.chunk.producer_id).filter(|&id| id >= 0)
     }
 
     /// Milliseconds since 1970.

@@ -273,7 +273,7 @@ impl State {
     }
 }
 
-fn drain(fetched: &mut Fetched, tenure: &Arc<Tenure>, out: &mut Collector) -> Result<()> {
+pub(super) fn drain(fetched: &mut Fetched, tenure: &Arc<Tenure>, out: &mut Collector) -> Result<()> {
     let mut progress = tenure.progress.lock();
     let offset = |cursor: Option<Cursor>| cursor.map_or(-1, |cursor| cursor.offset);
     if progress.is_overgrown() {

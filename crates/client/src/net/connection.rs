@@ -77,6 +77,7 @@ struct Waiter {
 
 impl Connection {
     pub async fn open(address: &str, config: &Config, pool: &Pool) -> Result<Self> {
+        let address = config.address_map.iter().find(|(from, _)| from == address).map_or(address, |(_, to)| to);
         let peer = Arc::new(Peer { address: address.into(), failure: OnceLock::new() });
         let opening = async {
             let socket = TcpStream::connect(address).await.map_err(|cause| peer.broken(cause))?;

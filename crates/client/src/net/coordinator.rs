@@ -58,6 +58,11 @@ impl Coordinator {
         Self { client: client.clone(), group: GroupId(text(group)), connection: Mutex::new(None) }
     }
 
+    /// For requests that are answered at once, when the coordinator is already known.
+    pub fn over(client: &Client, group: &str, connection: Option<Arc<Connection>>) -> Self {
+        Self { connection: Mutex::new(connection), ..Self::new(client, group) }
+    }
+
     pub async fn connection(&self) -> Result<Arc<Connection>> {
         if let Some(connection) = self.connection.lock().clone().filter(|connection| connection.is_open()) {
             return Ok(connection);

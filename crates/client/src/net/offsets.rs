@@ -1,13 +1,14 @@
 //! Finds offsets by asking partitions' leaders.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use ordlog_protocol::messages::{BrokerId, ListOffsetsRequest};
 
-use super::{Cluster, by_topic};
+use super::{Cluster, TopicInfo, by_topic};
 use crate::error::check;
 use crate::{Error, Isolation, Result, TopicPartition};
 
@@ -25,14 +26,35 @@ pub enum Offset {
 
 pub(crate) type Found = BTreeMap<TopicPartition, Result<i64>>;
 
+type Topics = Result<BTreeMap<Arc<str>, Result<Arc<TopicInfo>>>>;
+
+fn topic_names(wanted: &[(TopicPartition, Offset)]) -> BTreeSet<Arc<str>> {
+    wanted.iter().map(|(id, _)| id.topic.clone()).collect()
+}
+
 impl Cluster {
     /// One attempt, with a result for each partition.
     pub async fn find_offsets(&self, wanted: &[(TopicPartition, Offset)], isolation: Isolation) -> Found {
+        let names = Vec::from_iter(topic_names(wanted));
+        let topics = if names.is_empty() { Ok(Vec::new()) } else { self.describe(Some(&names), false).await };
+        self.find_among(&topics.map(BTreeMap::from_iter), wanted, isolation).await
+    }
+
+    /// Like [`Self::find_offsets`], but with the leaders that were last heard of.
+    pub async fn find_at_known_leaders(&self, wanted: &[(TopicPartition, Offset)], isolation: Isolation) -> Found {
+        let known = topic_names(wanted).into_iter().map(|name| Some((name.clone(), Ok(self.cached(&name)?))));
+        match known.collect() {
+            Some(topics) => self.find_among(&Ok(topics), wanted, isolation).await,
+            None => self.find_offsets(wanted, isolation).await,
+        }
+    }
+
+    async fn find_among(&self, topics: &Topics, wanted: &[(TopicPartition, Offset)], isolation: Isolation) -> Found {
         // The end is read first: a record that arrives between the two questions must not be passed over.
         let timed = wanted.iter().filter(|(_, offset)| matches!(offset, Offset::Time(_)));
         let ends: Vec<_> = timed.map(|(id, _)| (id.clone(), Offset::End)).collect();
-        let ends = self.ask_leaders(&ends, isolation).await;
-        let mut found = self.ask_leaders(wanted, isolation).await;
+        let ends = self.ask_leaders(topics, &ends, isolation).await;
+        let mut found = self.ask_leaders(topics, wanted, isolation).await;
         for (id, end) in ends {
             if let Some(Ok(..0)) = found.get(&id) {
                 found.insert(id, end);
@@ -41,13 +63,7 @@ impl Cluster {
         found
     }
 
-    async fn ask_leaders(&self, wanted: &[(TopicPartition, Offset)], isolation: Isolation) -> Found {
-        if wanted.is_empty() {
-            return Found::new();
-        }
-        let names: Vec<_> =
-            wanted.iter().map(|(id, _)| id.topic.clone()).collect::<BTreeSet<_>>().into_iter().collect();
-        let topics = self.describe(Some(&names), false).await.map(BTreeMap::from_iter);
+    async fn ask_leaders(&self, topics: &Topics, wanted: &[(TopicPartition, Offset)], isolation: Isolation) -> Found {
         let leader = |id: &TopicPartition| {
             let leaderless = || Error::refused(id, ErrorCode::LeaderNotAvailable);
             let topic = topics.as_ref().map_err(Error::clone)?.get(&id.topic).ok_or_else(leaderless)?.clone()?;

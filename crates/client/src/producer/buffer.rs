@@ -9,6 +9,8 @@ use uuid::Uuid;
 
 use super::batch::{Batch, Body};
 use super::placement::Rotation;
+use super::runaway::{Limiter, Salt};
+use super::turns::Turns;
 use super::{Delivery, Options, Position};
 use crate::net::Pool;
 use crate::{Config, Error, Outcome, SendError, TopicInfo, TopicPartition};
@@ -26,6 +28,7 @@ pub(super) struct Outgoing<'a> {
     pub value: Option<&'a [u8]>,
     pub timestamp: i64,
     pub options: &'a Options<'a>,
+    pub is_salted: bool,
 }
 
 impl Outgoing<'_> {
@@ -38,8 +41,10 @@ impl Outgoing<'_> {
 }
 
 pub(super) enum Refusal {
-    /// The background task has not had a turn since a batch filled up.
+    /// The background task has not had a turn since a batch filled up, or an earlier record of the key is waiting.
     Yield,
+    /// The key has used up its rate until then.
+    Throttle(Instant),
     /// Waiting may help.
     Wait(Box<Error>),
     /// Fresh metadata may help.
@@ -64,6 +69,7 @@ pub(super) struct Buffer {
     pub changed: bool,
     pub wants_metadata: bool,
     pub refreshes: u64,
+    pub turns: Turns,
     yield_due: bool,
 }
 
@@ -80,6 +86,8 @@ pub(super) struct TopicBuffer {
     /// Why the latest metadata did not describe the topic.
     pub problem: Option<Error>,
     rotation: Rotation,
+    salt: Salt,
+    limiter: Limiter,
     stopped: Stopped,
     /// The keys that have just failed, and whose queued records have not followed yet.
     unswept: Stopped,
@@ -200,12 +208,16 @@ impl Buffer {
         let count = topic.count();
         let partition = match (record.options.partition, record.key) {
             (Some(partition), _) => partition,
+            (None, Some(key)) if record.is_salted => topic.salt.next(config, key, count),
             (None, Some(key)) => config.partitioner.partition(key, count),
             (None, None) => topic.rotation.next(config, &topic.queues[..topic.count], size),
         };
         if !(0..count).contains(&partition) {
             let partition = TopicPartition::new(topic.name.clone(), partition);
             return Err(Refusal::Stale(Box::new(Error::NoSuchPartition { partition, count })));
+        }
+        if let Some(key) = record.key.filter(|_| config.key_rate_limit > 0) {
+            topic.limiter.admit(key, config.key_rate_limit, now()).map_err(Refusal::Throttle)?;
         }
 
         let queue = &mut topic.queues[partition as usize];
@@ -222,7 +234,7 @@ impl Buffer {
                 let added = builder.size() - before;
                 builder.prefetch(added);
                 if record.key.is_some() {
-                    batch.note_key(record.options.partition.is_none().then_some(count));
+                    batch.note_key((record.options.partition.is_none() && !record.is_salted).then_some(count));
                 }
                 batch.cost += added;
                 batch.count += 1;

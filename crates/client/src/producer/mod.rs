@@ -8,9 +8,11 @@ mod growth;
 mod pipeline;
 mod placement;
 mod request;
+mod runaway;
 mod sender;
 #[cfg(test)]
 mod simulation;
+mod turns;
 
 use std::marker::PhantomData;
 use std::pin::pin;
@@ -19,10 +21,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use buffer::{Buffer, Outgoing, Refusal};
 pub use delivery::{Delivery, Position};
+use ordlog_protocol::extension::SALTED_HEADER;
 use parking_lot::Mutex;
 use sender::Sender;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+use turns::Place;
 
 use crate::net::later;
 use crate::topic::Formats;
@@ -39,7 +43,7 @@ pub struct Options<'a> {
     pub headers: &'a [(&'a str, Option<&'a [u8]>)],
 }
 
-/// Writes records to a topic: once each, and in the order in which each key's were accepted.
+/// Writes records to a topic: once each, and each key's in the order in which their sends were first polled.
 ///
 /// When a record fails for good, its key is stopped: the key's later records fail with [`Error::KeyStopped`] until
 /// [`resume`](Self::resume), so that none takes effect without the one before it.
@@ -145,8 +149,13 @@ impl<K: Format, V: Format> Producer<K, V> {
             };
             let key = key.as_ref().map_err(|cause| unencodable(None, cause))?.as_ref().map(AsRef::as_ref);
             let value = value.as_ref().map_err(|cause| unencodable(key, cause))?.as_ref().map(AsRef::as_ref);
-            let record = Outgoing { key, value, timestamp: options.timestamp.unwrap_or_else(now), options };
-            match shared.append(topic, &record) {
+            let is_salted = options.partition.is_none()
+                && key.is_some_and(|key| shared.client.config.salted_keys.iter().any(|salted| salted == key));
+            let record = Outgoing { key, value, timestamp: options.timestamp.unwrap_or_else(now), options, is_salted };
+            if is_salted {
+                return Box::pin(shared.append_salted(topic, &record)).await;
+            }
+            match shared.append(topic, &record, false) {
                 Ok(delivery) => Ok(delivery),
                 Err(refusal) => Box::pin(shared.append_later(topic, &record, refusal)).await,
             }
@@ -194,8 +203,11 @@ impl<K, V> Clone for Producer<K, V> {
 }
 
 impl Shared {
-    fn append(&self, topic: usize, record: &Outgoing) -> Result<Delivery, Refusal> {
+    fn append(&self, topic: usize, record: &Outgoing, has_turn: bool) -> Result<Delivery, Refusal> {
         let mut buffer = self.buffer.lock();
+        if !has_turn && buffer.turns.is_taken(topic, record.key) {
+            return Err(Refusal::Yield);
+        }
         let result = buffer.append(&self.client.config, &self.client.cluster.pool, topic, record, Instant::now);
         if std::mem::take(&mut buffer.changed) {
             drop(buffer);
@@ -204,18 +216,35 @@ impl Shared {
         result
     }
 
+    /// The header tells the broker and the doctor that the key is spread on purpose.
+    async fn append_salted(&self, topic: usize, record: &Outgoing<'_>) -> Result<Delivery, SendError> {
+        let headers = [record.options.headers, &[(SALTED_HEADER, None)]].concat();
+        let record = Outgoing { options: &Options { headers: &headers, ..*record.options }, ..*record };
+        match self.append(topic, &record, false) {
+            Ok(delivery) => Ok(delivery),
+            Err(refusal) => self.append_later(topic, &record, refusal).await,
+        }
+    }
+
     async fn append_later(&self, topic: usize, record: &Outgoing<'_>, first: Refusal) -> Result<Delivery, SendError> {
+        let (config, start, place) = (&self.client.config, Instant::now(), Place::take(self, topic, record.key));
+        // Those ahead began earlier and have the same limit, so this wait ends within it.
+        let _turn = place.turn().await;
         if let Refusal::Yield = first {
             tokio::task::yield_now().await;
         }
-        let (config, start) = (&self.client.config, Instant::now());
         // A refresh that is already under way may be stale too.
         let fresh = self.buffer.lock().refreshes + 2;
         let cause = loop {
             let progress = pin!(self.progress.notified());
-            let obstacle = match self.append(topic, record) {
+            let obstacle = match self.append(topic, record, true) {
                 Ok(delivery) => return Ok(delivery),
                 Err(Refusal::Yield) => continue,
+                Err(Refusal::Throttle(until)) if until > later(start, config.max_block) => break Error::KeyRateLimit,
+                Err(Refusal::Throttle(until)) => {
+                    tokio::time::sleep_until(until).await;
+                    continue;
+                }
                 Err(Refusal::Stale(cause)) if self.buffer.lock().refreshes < fresh => *cause,
                 Err(Refusal::Fail(cause) | Refusal::Stale(cause)) => break *cause,
                 Err(Refusal::Wait(cause)) => *cause,

@@ -154,6 +154,7 @@ impl World {
             value: Some(&value),
             timestamp: self.accepted.len() as i64,
             options: &Options { partition: (key == PINNED_KEY).then_some(0), ..Options::default() },
+            is_salted: false,
         };
         match self.buffer.append(&self.config, &Pool::default(), 0, &record, || self.now) {
             Ok(delivery) => self.accepted.push((key, delivery)),

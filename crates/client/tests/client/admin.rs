@@ -19,10 +19,10 @@ async fn topics_are_created_grown_configured_and_deleted() {
     };
     assert_eq!(overrides().await, ["retention.ms=86400000"]);
     admin
-        .alter_settings(Resource::Topic(name), &[("retention.ms", None), ("cleanup.policy", Some("compact"))])
+        .alter_settings(Resource::Topic(name), &[("retention.ms", None), ("segment.ms", Some("70000"))])
         .await
         .unwrap();
-    eventually(async || overrides().await == ["cleanup.policy=compact"]).await;
+    eventually(async || overrides().await == ["segment.ms=70000"]).await;
     let error = admin.alter_settings(Resource::Topic(name), &[("retention.ms", Some("soon"))]).await.unwrap_err();
     assert_eq!(error.code(), Some(ErrorCode::InvalidConfig));
     let broker = Resource::Broker(admin.brokers().await.unwrap()[0].id);

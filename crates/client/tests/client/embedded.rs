@@ -1,6 +1,8 @@
 //! An ordlog broker on a runtime of its own, so that a test can end all its tasks at once, as a crash would.
 
-use ordlog_broker::{Broker, Settings};
+use std::time::Duration;
+
+use ordlog_broker::{Broker, Settings, StartError};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -28,7 +30,11 @@ impl Embedded {
         outside(|| {
             drop(self.running.take());
             let runtime = ordlog_broker::runtime().unwrap();
-            let broker = runtime.block_on(Broker::start(settings)).unwrap();
+            // The old broker's threads hold the folder until they notice that it has ended.
+            let mut attempts = (0..6000).map(|_| runtime.block_on(Broker::start(settings.clone())));
+            let is_early = |started: &Result<_, _>| matches!(started, Err(StartError::FolderInUse(_)));
+            let pause = || std::thread::sleep(Duration::from_millis(10));
+            let broker = attempts.find(|started| is_early(started).then(pause).is_none()).unwrap().unwrap();
             self.address = broker.bootstrap_servers();
             self.running = Some((runtime, broker));
         });

@@ -64,7 +64,9 @@ async fn keys_stay_in_order(counts: &[i32]) {
         growths.iter().map(|growth| (growth.to, growth.stragglers)).collect::<Vec<_>>(),
         Vec::from_iter(counts.iter().map(|&count| (count, 0)))
     );
-    assert!(matches!(growths[0].groups[0].gate, GroupGate::Undrained { .. }), "{growths:?}");
+    // Its first automatic commit tells the broker that no timer may open the gate.
+    let gate = async || admin.growths(None).await.unwrap().unwrap().remove(0).growths.remove(0).groups.remove(0).gate;
+    eventually(async || matches!(gate().await, GroupGate::Undrained { .. })).await;
 
     let (mut read, mut versions, mut left) = (Places::new(), BTreeMap::new(), written.values().flatten().count());
     while left > 0 {

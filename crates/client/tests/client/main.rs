@@ -12,4 +12,5 @@ mod processor;
 mod producing;
 mod proxy;
 mod rig;
+mod scanning;
 mod settings;

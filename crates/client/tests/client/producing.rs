@@ -201,3 +201,49 @@ async fn a_missing_or_misnamed_topic_is_named() {
         assert_eq!((error.topic(), error.outcome(), error.cause().code()), (name, Outcome::NotWritten, Some(code)));
     }
 }
+
+#[tokio::test]
+async fn sends_that_are_polled_together_keep_their_keys_order() {
+    let rig = Rig::new(2).await;
+    let producer = rig.client.with(|config| config.batch_size(200).buffer_memory(4000)).producer(&rig.topic).unwrap();
+    // At first the topic is unknown, and later a batch or the buffer fills up.
+    for round in 0..2 {
+        let sends = (round * 500..round * 500 + 500).map(|value| producer.send("key", value));
+        soon(futures_util::future::try_join_all(sends)).await.unwrap();
+    }
+    assert_eq!(rig.read_all().await["key"], all(0..1000));
+}
+
+#[tokio::test]
+async fn a_salted_key_takes_turns_over_its_partitions_and_others_stay_put() {
+    let rig = Rig::new(12).await;
+    for (ways, expected) in [("0", BTreeSet::from_iter(0..12)), ("4", [9, 10, 11, 0].into())] {
+        let salted = |config: Config| {
+            config.set("partitioner.salted.keys", "big, acc-1")?.set("partitioner.salt.partitions", ways)
+        };
+        let producer = rig.client.with(|config| salted(config).unwrap()).producer(&rig.topic).unwrap();
+        let mut partitions = BTreeSet::new();
+        for value in 0..12 {
+            partitions.insert(producer.send("acc-1", value).await.unwrap().partition);
+            assert_eq!(producer.send("acc-2", value).await.unwrap().partition, 8);
+        }
+        assert_eq!(partitions, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_key_over_its_rate_waits_in_order_or_fails_while_others_go_on() {
+    let rig = Rig::new(1).await;
+    let producer = rig.client.with(|config| config.key_rate_limit(100)).producer(&rig.topic).unwrap();
+    let started = std::time::Instant::now();
+    soon(futures_util::future::try_join_all((0..150).map(|value| producer.send("hot", value)))).await.unwrap();
+    assert!(started.elapsed() >= millis(490), "50 records were over the burst");
+    assert_eq!(rig.read_all().await["hot"], all(0..150));
+
+    let producer =
+        rig.client.with(|config| config.key_rate_limit(1).max_block(millis(0))).producer(&rig.topic).unwrap();
+    eventually(async || producer.send("first", 0).await.inspect_err(|_| producer.resume_all()).is_ok()).await;
+    producer.enqueue("hot", 0).await.unwrap();
+    assert_eq!(producer.enqueue("hot", 1).await.unwrap_err().cause(), &Error::KeyRateLimit);
+    producer.send("calm", 0).await.unwrap();
+}
