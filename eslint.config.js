@@ -3,5 +3,6 @@ const globals = require('globals')
 
 module.exports = [
   js.configs.recommended,
-  { languageOptions: { sourceType: 'commonjs', globals: globals.node } },
+  { ignores: ['crates/**'], languageOptions: { sourceType: 'commonjs', globals: globals.node } },
+  { files: ['crates/console/web/**/*.js'], languageOptions: { globals: globals.browser } },
 ]

@@ -7,8 +7,11 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 use ordlog_broker::settings::{SettingError, Settings, Warning};
 use ordlog_broker::{Broker, StartError, StopError};
+use ordlog_console::{Console, DEFAULT_ADDRESS, ListenError, Listener};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::client::console::HostNames;
 
 const SETTINGS_VARIABLE: &str = "ORDLOG_SET";
 
@@ -37,6 +40,11 @@ pub struct Serve {
     /// Sync writes to disk before acknowledging them; off survives a crash but not a power cut [default: on]
     #[arg(long, env = "ORDLOG_FSYNC", value_name = "on|off")]
     fsync: Option<String>,
+    /// Where the console, /metrics, /health and /ready are served, or off [default: 127.0.0.1:9080]
+    #[arg(long, env = "ORDLOG_HTTP", value_name = "HOST:PORT")]
+    http: Option<String>,
+    #[command(flatten)]
+    names: HostNames,
     /// A properties file, such as Kafka's server.properties
     #[arg(long, env = "ORDLOG_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -58,6 +66,8 @@ pub enum ServeError {
     #[error("cannot listen for signals: {0}")]
     Signals(io::Error),
     #[error(transparent)]
+    Console(#[from] ListenError),
+    #[error(transparent)]
     Start(#[from] StartError),
     #[error(transparent)]
     Stop(#[from] StopError),
@@ -67,7 +77,25 @@ impl Serve {
     pub fn run(self, matches: &ArgMatches) -> Result<(), ServeError> {
         let settings = self.settings(matches)?;
         raise_open_file_limit();
-        ordlog_broker::runtime().map_err(ServeError::Runtime)?.block_on(serve(settings))
+        let console = self.console(&settings)?;
+        ordlog_broker::runtime().map_err(ServeError::Runtime)?.block_on(serve(settings, console))
+    }
+
+    /// It starts before the broker, so that a long recovery is seen to be alive and not ready.
+    fn console(&self, settings: &Settings) -> Result<Option<Console>, ServeError> {
+        let advertised = settings.advertise.iter().map(|(host, _)| host);
+        let hosts = self.names.hosts.iter().chain(advertised).cloned().collect();
+        let listener = match self.http.as_deref() {
+            Some(off) if off.eq_ignore_ascii_case("off") => None,
+            Some(address) => Some(Listener::bind(address, hosts)?),
+            // A second broker on one machine must start without being told where its console goes.
+            None => Listener::bind(DEFAULT_ADDRESS, hosts)
+                .inspect_err(|error| {
+                    tracing::warn!("{error}; there is no console, and --http gives it another address")
+                })
+                .ok(),
+        };
+        Ok(listener.map(Listener::serve).transpose()?)
     }
 
     /// Applies the file, then variables, then flags, so that each overrides the one before.
@@ -139,21 +167,26 @@ fn raise_open_file_limit() {
     }
 }
 
-async fn serve(settings: Settings) -> Result<(), ServeError> {
+async fn serve(settings: Settings, console: Option<Console>) -> Result<(), ServeError> {
     // Listening first makes a signal during recovery stop the broker cleanly as well.
     let mut signals = StopSignals::listen().map_err(ServeError::Signals)?;
     let folder = settings.data_dir.clone();
     let broker = Broker::start(settings).await?;
+    if let Some(console) = &console {
+        console.show_local(broker.address(), broker.bootstrap_servers());
+    }
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),
-        "ordlog is ready on {}, with its data in {}\nConnect any Kafka client with bootstrap.servers={}",
+        "ordlog is ready on {}, with its data in {}\n{}Connect any Kafka client with bootstrap.servers={}",
         broker.address(),
         folder.display(),
+        console.as_ref().map_or(String::new(), |console| format!("The console is at {}\n", console.url())),
         broker.bootstrap_servers(),
     );
     let signal = signals.next().await;
     tracing::info!("stopping on {signal}");
+    drop(console);
     broker.stop().await?;
     tracing::info!("stopped");
     Ok(())

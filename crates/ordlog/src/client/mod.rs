@@ -1,16 +1,21 @@
 //! The commands that talk to a cluster, be it ordlog or Apache Kafka.
 
+pub mod console;
 mod consume;
+mod doctor;
 mod envelope;
 mod escapes;
 mod group;
 mod growth;
+mod input;
+mod key;
 mod output;
 mod parked;
 mod place;
 mod processing;
 mod produce;
 mod sink;
+mod size;
 mod topic;
 
 use std::io;
@@ -35,6 +40,9 @@ pub enum Command {
     Group(group::Group),
     Sink(sink::Sink),
     Parked(parked::Parked),
+    Key(key::Key),
+    Doctor(doctor::Doctor),
+    Console(console::Console),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +51,8 @@ pub enum Failure {
     Client(#[from] ordlog_client::Error),
     #[error(transparent)]
     Processor(#[from] ordlog_client::processor::ProcessError),
+    #[error(transparent)]
+    Console(#[from] ordlog_console::ListenError),
     #[error("cannot write the output: {0}")]
     Output(io::Error),
     #[error("cannot start: {0}")]
@@ -68,6 +78,9 @@ impl Command {
         let result = runtime.block_on(async {
             match self {
                 Self::Produce(produce) => return produce.run().await,
+                Self::Doctor(doctor) => return Ok(doctor.run().await),
+                Self::Key(key) => key.run().await?,
+                Self::Console(console) => console.run().await?,
                 Self::Topic(topic) => topic.run().await?,
                 Self::Consume(consume) => consume.run().await?,
                 Self::Group(group) => group.run().await?,

@@ -3,7 +3,8 @@
 use std::io::{self, IsTerminal, Write};
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+pub use ordlog_insight::words::counted;
 use serde::Serialize;
 use serde::ser::SerializeMap;
 use serde_json::Value;
@@ -30,11 +31,6 @@ pub fn report(json: bool, text: impl std::fmt::Display, value: &impl Serialize) 
     if json { print_json(value) } else { print(format!("{text}\n").as_bytes()) }
 }
 
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    let count = count.try_into().unwrap_or_default();
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// Shows as aligned columns, and in JSON as a list of objects.
 pub struct Table<const N: usize> {
     pub columns: [&'static str; N],
@@ -44,6 +40,12 @@ pub struct Table<const N: usize> {
 impl<const N: usize> Table<N> {
     pub fn new(columns: [&'static str; N], rows: impl IntoIterator<Item = [Value; N]>) -> Self {
         Self { columns, rows: rows.into_iter().collect() }
+    }
+
+    /// The fields of these names.
+    pub fn of(columns: [&'static str; N], items: impl IntoIterator<Item: Serialize>) -> Self {
+        let items = items.into_iter().map(|item| serde_json::json!(item));
+        Self::new(columns, items.map(|item| columns.map(|name| item[name].clone())))
     }
 
     /// For adding to other text: a blank line and the table, or nothing if it has no rows.
@@ -70,15 +72,19 @@ fn cell(value: &Value) -> String {
 impl<const N: usize> std::fmt::Display for Table<N> {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let heading = self.columns.map(|name| name.to_uppercase().replace('_', "-"));
-        let rows: Vec<_> = [heading].into_iter().chain(self.rows.iter().map(|row| row.each_ref().map(cell))).collect();
-        let widths: [_; N] = std::array::from_fn(|column| {
-            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200)
-        });
-        let line = |row: &[String; N]| {
-            row.iter().zip(widths).map(|(text, width)| format!("{text:width$}  ")).collect::<String>()
-        };
-        out.write_str(&rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n"))
+        let rows = [heading].into_iter().chain(self.rows.iter().map(|row| row.each_ref().map(cell)));
+        out.write_str(&columns(&rows.collect::<Vec<_>>()))
     }
+}
+
+/// Lines of aligned cells.
+pub fn columns(rows: &[impl AsRef<[String]>]) -> String {
+    let width =
+        |column| rows.iter().filter_map(|row| row.as_ref().get(column)).map(|text: &String| text.chars().count()).max();
+    let widths: Vec<_> = (0..).map_while(width).map(|width| width.min(200)).collect();
+    let line =
+        |row: &[String]| row.iter().zip(&widths).map(|(text, &width)| format!("{text:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row.as_ref()).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }
 
 impl<const N: usize> Serialize for Table<N> {
@@ -149,4 +155,32 @@ pub fn progress(total: Option<u64>, unit: &str) -> ProgressBar {
     };
     let style = ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar());
     total.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style)
+}
+
+/// In UTC, from milliseconds since 1970.
+pub fn timestamp(unix_ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(unix_ms)
+        .ok()
+        .filter(|_| unix_ms >= 0)
+        .map_or("-".into(), |time| format!("{time:.3}"))
+}
+
+/// A bar for records that come too fast to be shown one by one. It goes when this is dropped.
+pub struct Counter {
+    pub bar: ProgressBar,
+    count: u64,
+}
+
+impl Counter {
+    pub fn new(total: i64) -> Self {
+        Self { bar: progress(total.try_into().ok(), "human_pos").with_finish(ProgressFinish::AndClear), count: 0 }
+    }
+
+    #[inline]
+    pub fn count(&mut self) {
+        self.count += 1;
+        if self.count.is_multiple_of(4096) {
+            self.bar.set_position(self.count);
+        }
+    }
 }

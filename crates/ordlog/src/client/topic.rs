@@ -1,14 +1,16 @@
 //! `ordlog topic`
 
 use clap::{ArgGroup, Args, Subcommand};
-use ordlog_client::{Admin, Error, NewTopic, Offset, Resource, TopicInfo, TopicPartition};
+use ordlog_client::{Admin, Error, Extents, NewTopic, Offset, Resource, TopicInfo, TopicPartition};
+use ordlog_insight::size;
 use serde_json::json;
 
-use super::growth::{Extents, Grow, Migrate, holds, size};
+use super::growth::{Grow, Migrate, holds};
 use super::output::{Consent, Table, counted, note, report};
+use super::size::Size;
 use super::{Common, Outcome, pair};
 
-/// Create, list, describe, alter, grow, migrate and delete topics
+/// Create, list, describe, alter, size, grow, migrate and delete topics
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ordlog topic create orders -p 12\n  ordlog topic describe orders")]
 pub struct Topic {
@@ -66,6 +68,7 @@ enum Verb {
         #[arg(long, group = "change", value_name = "KEY")]
         unset: Vec<String>,
     },
+    Size(Size),
     Grow(Grow),
     Migrate(Migrate),
     /// Delete topics and their records, after a preview
@@ -80,6 +83,9 @@ enum Verb {
 
 impl Topic {
     pub async fn run(self) -> Outcome {
+        if let Verb::Size(size) = &self.verb {
+            return size.run(self.common.json);
+        }
         let client = self.common.connect().await?;
         let (admin, json) = (client.admin(), self.common.json);
         match self.verb {
@@ -108,6 +114,7 @@ impl Topic {
                 let changes: Vec<_> = changes.chain(unset.iter().map(|name| (name.trim(), None))).collect();
                 alter(&admin, &topic, &changes, partitions, json).await
             }
+            Verb::Size(size) => size.run(json),
             Verb::Grow(grow) => grow.run(&client, json).await,
             Verb::Migrate(migrate) => migrate.run(&client, json).await,
             Verb::Delete { mut topics, consent } => {

@@ -8,7 +8,7 @@ fn topics_are_managed_and_a_deletion_needs_consent() {
     assert_eq!(shell.out("ordlog topic list --json"), "[{\"topic\":\"t\",\"partitions\":4,\"replicas\":1}]\n");
     let described = shell.out("ordlog topic describe t");
     assert!(
-        described.ends_with("0      0\n\nSETTING     VALUE\nsegment.ms  70000\n") && described.contains("0      5\n"),
+        described.contains("0      0\n\nSETTING     VALUE\nsegment.ms  70000\n\n") && described.contains("0      5\n"),
         "{described}"
     );
     shell.refuses("ordlog topic alter t -p 2", "InvalidPartitions");

@@ -6,6 +6,7 @@ mod consume;
 #[path = "../../../client/tests/client/processor/database.rs"]
 mod database;
 mod growth;
+mod keys;
 mod post;
 mod process;
 mod produce;

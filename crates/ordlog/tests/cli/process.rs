@@ -48,6 +48,15 @@ impl Process {
         })
     }
 
+    /// Until then, SIGTERM would simply kill it.
+    pub fn await_signal_handlers(&mut self) {
+        self.until(|process| {
+            let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+            let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap().trim();
+            (u64::from_str_radix(caught, 16).unwrap() & 1 << (Signal::TERM.as_raw() - 1) != 0).then_some(())
+        });
+    }
+
     pub fn exit(&mut self) -> ExitStatus {
         self.until(|process| process.child.try_wait().unwrap())
     }
@@ -65,7 +74,7 @@ impl Process {
         last.strip_prefix("error: ").unwrap_or_else(|| panic!("no one-line error in {stderr}")).to_owned()
     }
 
-    fn until<T>(&mut self, mut outcome: impl FnMut(&mut Self) -> Option<T>) -> T {
+    pub fn until<T>(&mut self, mut outcome: impl FnMut(&mut Self) -> Option<T>) -> T {
         let deadline = Instant::now() + Duration::from_secs(60);
         loop {
             if let Some(outcome) = outcome(self) {

@@ -49,6 +49,7 @@ fn unclear_input_is_refused_by_line() {
         ("a.csv", "a,b\n1,2\n\n3\n4,5\n", "", "line 4: it has 1 cell, and the header on line 1 has 2"),
         ("a.csv", "a,b;c\nx,y;z\n", "", "choose with --delimiter"),
         ("a.csv", "acme,1\nzeta,2\n", "", "line 1: \"1\" does not look like a column's name"),
+        ("a.csv", "\"na\"me,city\nAda,Paris\nBo,Rome\n", "", "line 1: text follows a closing quote"),
         ("a.csv", "a,a\nx,y\n", "", "two columns named \"a\""),
         ("a.csv", "a,b\nx,y\n", "--key {c}", "line 1: the key needs the field \"c\""),
         ("a.csv", "a,b\nx,y\n,z\n", "--key {a}", "line 3: the key's field \"a\" is empty"),

@@ -1,4 +1,5 @@
 use std::fs;
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
@@ -6,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::process::Process;
 
-const SERVE: &str = "serve --listen 127.0.0.1:0";
+const SERVE: &str = "serve --listen 127.0.0.1:0 --http off";
 
 /// The settings that Kafka's sample `server.properties` makes, with addresses and a folder fit for a test.
 const KAFKA_SAMPLE: &str = include_str!("server.properties");
@@ -150,4 +151,24 @@ fn the_manual_has_every_variable_that_help_shows() {
     for variable in variables {
         assert!(manual.contains(&format!("`{variable}`")), "{variable}");
     }
+}
+
+#[test]
+fn the_console_reaches_its_broker_whatever_is_advertised_and_a_taken_address_is_refused() {
+    let folder = TempDir::new().unwrap();
+    let mut broker =
+        Process::start(folder.path(), "serve --listen 127.0.0.1:0 --advertise 127.0.0.1:1 --http 127.0.0.1:0", &[]);
+    broker.ready();
+    let said = broker.stdout();
+    let address = said.split_once("http://").unwrap().1.split_once('/').unwrap().0;
+    let get = |path: &str| {
+        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+        stream.read_to_string(&mut reply).map(|_| reply).unwrap()
+    };
+    broker.until(|_| get("/ready").starts_with("HTTP/1.1 200").then_some(()));
+    assert!(get("/metrics").contains("kafka_broker_info{address=\"127.0.0.1:1\",id=\"1\"} 1\n"));
+
+    let second = format!("serve --listen 127.0.0.1:0 --data-dir other --http {address}");
+    assert!(Process::start(folder.path(), &second, &[]).refusal().starts_with("cannot serve HTTP on"));
 }

@@ -23,7 +23,7 @@ pub struct Done {
 impl Shell {
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let mut broker = Process::start(folder.path(), "serve --listen 127.0.0.1:0", &[]);
+        let mut broker = Process::start(folder.path(), "serve --listen 127.0.0.1:0 --http off", &[]);
         Self { address: broker.ready(), _broker: broker, folder }
     }
 

@@ -81,7 +81,7 @@ async fn balances_are_exact_and_never_negative(database: Database) {
     let (accounts, rounds) = (events / 100, (events / 40_000).max(6));
     let (folder, mut broker) = (TempDir::new().unwrap(), None);
     let address = std::env::var("KAFKA_BROKERS").unwrap_or_else(|_| {
-        let serve = "serve --listen 127.0.0.1:0 -X group.min.session.timeout.ms=500";
+        let serve = "serve --listen 127.0.0.1:0 --http off -X group.min.session.timeout.ms=500";
         broker.insert(Process::start(folder.path(), serve, &[])).ready()
     });
     let (client, name) = (Client::connect(&address).await.unwrap(), format!("wallet-{:x}", fastrand::u64(..)));
@@ -128,6 +128,7 @@ async fn balances_are_exact_and_never_negative(database: Database) {
         sleep(Duration::from_millis(100)).await;
     }
     for member in &mut members {
+        member.await_signal_handlers();
         assert!(member.stop(Signal::TERM).success(), "{}", member.stderr());
     }
 

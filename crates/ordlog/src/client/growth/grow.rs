@@ -1,22 +1,21 @@
 //! `ordlog topic grow`
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
 use clap::Args;
-use ordlog_client::{Admin, Client, ErrorCode, Resource};
-use serde::Serialize;
+use ordlog_client::{Admin, Client, ErrorCode};
+use ordlog_insight::growth::{self, Preview};
+use ordlog_insight::{Scope, Survey};
 use serde_json::json;
 
 use super::holds::{explain, is_held};
-use super::readers::{self, Extents, Reader};
-use super::sample::Sample;
 use super::{Progress, follow};
 use crate::client::output::{Table, counted, printable, report};
-use crate::client::topic::extents;
 use crate::client::{Outcome, refuse};
 
-/// A hash that explains fewer of the keys than this is probably not the one that placed them.
-const GOOD_FIT: f64 = 0.9;
+/// A hash that explains a smaller percentage of the keys is probably not the one that placed them.
+const GOOD_FIT: f64 = 90.0;
+const SAMPLING_TIME: Duration = Duration::from_secs(10);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,43 +38,12 @@ pub struct Grow {
     sample: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Guarantee {
-    Multiple,
-    AnyCount,
-    SwitchedOff,
-    None,
-}
-
-impl Guarantee {
-    fn explain(self) -> &'static str {
-        match self {
-            Self::Multiple => {
-                "each key stays in order for groups that commit after processing, while any producer writes"
-            }
-            Self::AnyCount => {
-                "each key stays in order for groups that commit after processing, while only ordlog's own producer \
-                 writes: start others afterwards"
-            }
-            Self::SwitchedOff => "none, as the topic has ordered.growth=false",
-            Self::None => {
-                "none, as this cluster is not ordlog: a group that lags reads moved keys out of order. \
-                 `ordlog topic migrate` keeps them in order"
-            }
-        }
-    }
-
-    fn holds_groups(self) -> bool {
-        matches!(self, Self::Multiple | Self::AnyCount)
-    }
-}
-
 impl Grow {
     pub async fn run(self, client: &Client, json: bool) -> Outcome {
         let (admin, name, to) = (client.admin(), self.topic.as_str(), self.to);
-        let extents = extents(&admin, &*admin.topic(name).await?).await?;
-        let from = extents.len() as i32;
+        let survey = Survey::take(&admin, Scope::Topics(&[name])).await?;
+        let Some(topic) = survey.topics.values().next() else { return refuse(format!("{name} has been deleted")) };
+        let from = topic.count();
         if to <= from {
             return refuse(format!(
                 "{name} has {}: to have fewer, use `ordlog topic migrate`",
@@ -86,57 +54,16 @@ impl Grow {
             Err(error) if error.code() == Some(ErrorCode::PolicyViolation) => Some(error.to_string()),
             checked => checked.map(|()| None)?,
         };
-        let (growths, settings) = tokio::try_join!(admin.growths(Some(name)), admin.settings(Resource::Topic(name)))?;
-        let is_set =
-            |name: &str, value| settings.iter().any(|it| it.name == name && it.value.as_deref() == Some(value));
-        let hashes = !is_set("key.partitioner", "custom");
-        let guarantee = match growths {
-            None => Guarantee::None,
-            Some(_) if is_set("ordered.growth", "false") => Guarantee::SwitchedOff,
-            Some(_) if hashes && to % from == 0 => Guarantee::Multiple,
-            Some(_) => Guarantee::AnyCount,
+        let sample = growth::sample(client, topic, self.sample, SAMPLING_TIME).await?;
+        let preview = growth::preview(client, &survey, topic, &sample, to).await?;
+        let mut value = json!(preview);
+        value["refusal"] = json!(refusal);
+        let last = match refusal {
+            Some(refusal) => format!("\nThe broker refuses: {}", printable(&refusal)),
+            None if self.execute => String::new(),
+            None => "\nNothing was changed: pass --execute to grow.".into(),
         };
-        let recommended = (to / from + 1).checked_mul(from).filter(|_| hashes && to % from != 0);
-
-        let earlier = growths.iter().flatten().flat_map(|topic| &topic.growths).map(|growth| growth.from);
-        let sample = Sample::take(client, &extents, self.sample).await?;
-        let hash = sample.likeliest_hash(&earlier.chain([from]).collect::<Vec<_>>()).filter(|_| hashes);
-        let mut counts = Table::new(["partitions", "keys_moved_percent", "records_moved_percent", "skew"], []);
-        let mut text =
-            vec![format!("Sampled {} with {}.", counted(sample.records, "record"), counted(sample.keys(), "key"))];
-        if let Some((name, hash, fit)) = &hash {
-            counts.rows.extend([from, to].into_iter().chain(recommended).map(|count| {
-                let forecast = sample.forecast(hash, from, count);
-                let skew = (forecast.skew * 100.0).round() / 100.0;
-                [json!(count), json!(percent(forecast.keys_moved)), json!(percent(forecast.records_moved)), json!(skew)]
-            }));
-            let doubt = if *fit < GOOD_FIT { " The figures hold only if producers use it." } else { "" };
-            text[0] += &format!(" {name} explains where {}% of them are.{doubt}", percent(*fit));
-            text.push(counts.to_string());
-        }
-
-        let [readers] = readers::of(&admin, [name]).await?;
-        let groups = groups(&readers, &extents, guarantee);
-        text.extend((!groups.rows.is_empty()).then(|| groups.to_string()));
-        let mut advice = vec![format!("Guarantee: {}.", guarantee.explain())];
-        if guarantee.holds_groups() && readers.iter().any(|one| readers.iter().any(|other| one.shares_client_id(other)))
-        {
-            advice.push("Groups that share a client id wait for each other: give each its own client.id.".into());
-        }
-        advice.extend(recommended.map(|count| {
-            format!("Recommended: {count}, a multiple of {from}, under which no key moves between the old partitions.")
-        }));
-        advice.extend(refusal.as_ref().map(|refusal| format!("The broker refuses: {}", printable(refusal))));
-        advice.extend(
-            (!self.execute && refusal.is_none()).then(|| "Nothing was changed: pass --execute to grow.".into()),
-        );
-        text.push(advice.join("\n"));
-        let value = json!({
-            "topic": name, "from": from, "to": to, "sampled_records": sample.records, "sampled_keys": sample.keys(),
-            "partitioner": hash.as_ref().map(|hash| hash.0), "explained_percent": hash.as_ref().map(|hash| percent(hash.2)),
-            "counts": counts, "groups": groups, "guarantee": guarantee, "recommended": recommended, "refusal": refusal,
-        });
-        let shown = report(json, text.join("\n\n"), &value);
+        let shown = report(json, describe(&preview) + &last, &value);
         if !self.execute {
             return shown;
         }
@@ -172,24 +99,26 @@ impl Grow {
     }
 }
 
-fn percent(share: f64) -> f64 {
-    (share * 1000.0).round() / 10.0
-}
-
-fn groups(readers: &[Reader], extents: &Extents, guarantee: Guarantee) -> Table<5> {
-    let lag = |reader: &Reader| readers::size(&reader.unread(extents));
-    let row = |reader: &Reader| {
-        let sharing = || readers.iter().filter(|other| reader.shares_client_id(other));
-        let outlook = match (guarantee.holds_groups(), lag(reader) > 0) {
-            (false, true) => "may read keys out of order",
-            (false, false) => "does not wait",
-            (true, true) => "waits for its lag",
-            (true, false) if sharing().any(|other| lag(other) > 0) => "waits for another group",
-            (true, false) if guarantee == Guarantee::Multiple => "waits about ten seconds",
-            (true, false) => "waits for its next commit at most",
-        };
-        let others: BTreeSet<_> = sharing().map(|other| &other.group).collect();
-        [json!(reader.group), json!(reader.members.len()), json!(lag(reader)), json!(others), json!(outlook)]
-    };
-    Table::new(["group", "members", "lag", "shares_client_id_with", "outlook"], readers.iter().map(row))
+fn describe(preview: &Preview) -> String {
+    let Preview { from, guarantee, .. } = preview;
+    let mut text = format!(
+        "Sampled {} with {}.",
+        counted(preview.sampled_records, "record"),
+        counted(preview.sampled_keys, "key")
+    );
+    if let Some((hash, fit)) = preview.partitioner.zip(preview.explained_percent) {
+        let doubt = if fit < GOOD_FIT { " The figures hold only if producers use it." } else { "" };
+        text += &format!(" {} explains where {fit}% of them are.{doubt}", hash.name());
+    }
+    text +=
+        &Table::of(["partitions", "keys_moved_percent", "records_moved_percent", "skew"], &preview.counts).section();
+    text += &Table::of(["group", "members", "lag", "shares_client_id_with", "outlook"], &preview.groups).section();
+    text += &format!("\n\nGuarantee: {}.", guarantee.explain());
+    if guarantee.holds_groups() && preview.groups.iter().any(|group| !group.shares_client_id_with.is_empty()) {
+        text += "\nGroups that share a client id wait for each other: give each its own client.id.";
+    }
+    text.extend(preview.recommended.map(|count| {
+        format!("\nRecommended: {count}, a multiple of {from}, under which no key moves between the old partitions.")
+    }));
+    text
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use clap::Args;
-use ordlog_client::{Admin, GroupGate, GrowthReport, Opening, TopicGrowth};
+use ordlog_client::{Admin, GroupGate, GrowthReport, TopicGrowth};
 use serde_json::{Value, json};
 
 use crate::client::Outcome;
-use crate::client::output::{Consent, Table, counted, note, report};
+use crate::client::output::{Consent, Table, note, report};
 
 pub const NOT_ORDLOG: &str = "This cluster is not ordlog: it holds no group back when a topic grows.";
 
@@ -24,27 +24,8 @@ pub fn is_held(gate: &GroupGate) -> bool {
     !matches!(gate, GroupGate::Open(_))
 }
 
-/// A gate's state and its cause. A group without members has no gate.
 pub fn explain(gate: Option<&GroupGate>) -> [Value; 2] {
-    let seconds = |ms: &i64| ms.unsigned_abs().div_ceil(1000);
-    let (state, cause) = match gate {
-        None => ("idle", "no members: it is judged when they join".into()),
-        Some(GroupGate::Open(Opening::Drained)) => ("open", "the earlier records are committed".into()),
-        Some(GroupGate::Open(Opening::Unverified)) => ("unverified", "opened by time, as it does not commit".into()),
-        Some(GroupGate::Open(Opening::Released)) => ("released", "opened by hand".into()),
-        Some(GroupGate::Undrained { partition, remaining }) => {
-            ("held", format!("{} to commit, the most in partition {partition}", counted(*remaining, "earlier record")))
-        }
-        Some(GroupGate::AwaitingQuiet { remaining_ms }) => {
-            ("held", format!("producers may still use the old count: {} s more", seconds(remaining_ms)))
-        }
-        Some(GroupGate::Uncommitted { partition, remaining_ms }) => {
-            ("held", format!("no commit in partition {partition}: opens unverified in {} s", seconds(remaining_ms)))
-        }
-        Some(GroupGate::SharesClientId { client_id, group }) => {
-            ("held", format!("shares the client id {client_id} with group {group}, which is held"))
-        }
-    };
+    let (state, cause) = ordlog_insight::growth::explain(gate);
     [json!(state), json!(cause)]
 }
 

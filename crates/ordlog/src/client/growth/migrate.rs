@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
-use ordlog_client::{Admin, Client, ErrorCode, Isolation, NewTopic, Resource};
+use ordlog_client::{Admin, Client, ErrorCode, Extents, Isolation, NewTopic, Resource, Step};
+use ordlog_insight::{Group, Scope, Survey, length, size};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::readers::{self, Extents, Reader, length};
-use super::sample::scan;
 use super::{Progress, follow};
 use crate::client::output::{Table, counted, report};
 use crate::client::processing::seconds;
@@ -58,8 +57,8 @@ impl Migrate {
         if old == new {
             return refuse("the new topic needs another name");
         }
-        let [readers] = readers::of(&client.admin(), [old]).await?;
-        if let Some(group) = self.groups.iter().find(|&group| readers.iter().all(|reader| reader.group != *group)) {
+        let readers = Survey::take(&client.admin(), Scope::Topics(&[old])).await?.groups;
+        if let Some(group) = self.groups.iter().find(|&group| !readers.contains_key(group)) {
             return refuse(format!("group {group} does not read {old}"));
         }
         let is_created = self.prepare(&client.admin()).await?;
@@ -72,7 +71,7 @@ impl Migrate {
         );
         report(json, text, &json!({ "old": old, "new": new, "partitions": self.partitions, "created": is_created }))
             .or_else(|cause| refuse(format!("interrupted: {cause}")))?;
-        let (mut stillness, mut known) = (None, readers.into_iter().map(|reader| reader.group).collect());
+        let (mut stillness, mut known) = (None, readers.into_keys().collect());
         follow(json, "the same command resumes the migration", async || {
             self.progress(client, &mut stillness, &mut known).await
         })
@@ -109,7 +108,7 @@ impl Migrate {
         known: &mut BTreeSet<String>,
     ) -> Outcome<Progress> {
         let admin = client.with(|config| config.isolation(Isolation::ReadUncommitted)).admin();
-        let [on_old, on_new] = readers::of(&admin, [&self.old, &self.new]).await?;
+        let survey = Survey::take(&admin, Scope::Topics(&[&self.old, &self.new])).await?;
         // After the commits, so that no group seems to have drained a topic that has had more since.
         let topic = admin.topic(&self.old).await?;
         let extents = extents(&admin, &topic).await?;
@@ -129,23 +128,22 @@ impl Migrate {
         };
 
         // A group that has not committed yet shows no topic while it rebalances or restarts.
-        known.extend(on_old.iter().map(|reader| reader.group.clone()));
+        known.extend(survey.readers(&self.old).map(|reader| reader.name.clone()));
         let (mut groups, mut is_done) = (Table::new(["group", "remaining", "state"], []), have_left);
         for group in known.iter().filter(|group| self.groups.is_empty() || self.groups.contains(group)) {
-            let absent = Reader { group: group.clone(), members: Vec::new(), commits: Default::default() };
-            let reader = match on_old.iter().find(|reader| reader.group == *group) {
-                Some(reader) => reader,
-                None if admin.group(group).await.is_err_and(|it| it.code() == Some(ErrorCode::GroupIdNotFound)) => {
-                    continue;
-                }
-                None => &absent,
-            };
-            let remaining = remaining(client, reader.unread(&extents)).await?;
-            let has_started = |new: &Reader| !new.members.is_empty() || new.commits.values().any(|&commit| commit > 0);
-            let reads_new = on_new.iter().any(|new| new.group == *group && has_started(new));
+            let reader = survey.groups.get(group);
+            if reader.is_none()
+                && admin.group(group).await.is_err_and(|it| it.code() == Some(ErrorCode::GroupIdNotFound))
+            {
+                continue;
+            }
+            let remaining = remaining(client, unread(reader, &extents)).await?;
+            let is_assigned = |topic: &str| reader.is_some_and(|it| it.owners().keys().any(|id| *id.topic == *topic));
+            let commits = reader.and_then(|reader| reader.commits.get(&*self.new));
+            let reads_new = is_assigned(&self.new) || commits.into_iter().flatten().any(|&commit| commit > Some(0));
             let state = match (remaining > 0, have_left, reads_new) {
                 (true, _, true) => "switched too early",
-                (true, _, false) if reader.members.is_empty() => "must drain, and is not running",
+                (true, _, false) if !is_assigned(&self.old) => "must drain, and is not running",
                 (true, _, false) => "draining",
                 (false, false, _) => "waiting for producers",
                 (false, true, false) => "may switch",
@@ -162,10 +160,25 @@ impl Migrate {
     }
 }
 
+/// What a group has not committed, in the partitions that have any.
+fn unread(group: Option<&Group>, extents: &Extents) -> Extents {
+    let rest = extents.iter().map(|(id, kept)| {
+        let commit = group.and_then(|group| *group.commits.get(&id.topic)?.get(id.partition as usize)?);
+        (id.clone(), commit.unwrap_or(0).max(kept.start)..kept.end)
+    });
+    rest.filter(|(_, rest)| !rest.is_empty()).collect()
+}
+
 /// The size of `unread`, or 0 if it holds nothing that a consumer would be given.
 async fn remaining(client: &Client, unread: Extents) -> Outcome<i64> {
-    let size = readers::size(&unread);
-    let is_short = size > 0 && unread.values().all(|extent| length(extent) <= SHORT_TAIL);
-    let client = client.with(|config| config.isolation(Isolation::ReadCommitted).partition_fetch_bytes(16 << 10));
-    Ok(if is_short && scan(&client, unread, |_| false).await? { 0 } else { size })
+    let (size, mut has_records) = (size(&unread), unread.values().any(|extent| length(extent) > SHORT_TAIL));
+    if !has_records {
+        let client = client.with(|config| config.isolation(Isolation::ReadCommitted));
+        let found = |_: &ordlog_client::Record| {
+            has_records = true;
+            Step::Stop
+        };
+        client.scan(unread, found).await?;
+    }
+    Ok(if has_records { size } else { 0 })
 }

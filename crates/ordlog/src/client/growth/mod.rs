@@ -3,14 +3,11 @@
 mod grow;
 pub mod holds;
 mod migrate;
-mod readers;
-mod sample;
 
 use std::time::Duration;
 
 pub use grow::Grow;
 pub use migrate::Migrate;
-pub use readers::{Extents, size};
 use serde_json::Value;
 
 use super::output::report;

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::cells::{Splitter, UNCLOSED};
-use super::key::{KeyTemplate, position};
 use super::lines::Parser;
 use super::rows::{BadRow, Sink};
+use super::template::{KeyTemplate, position};
 use crate::client::output::{counted, note};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
@@ -14,7 +14,7 @@ const SAMPLE_LINES: usize = 30;
 
 #[derive(Default)]
 pub struct Csv {
-    pub key: Option<KeyTemplate>,
+    pub keys: Vec<KeyTemplate>,
     pub delimiter: Option<char>,
     pub header_line: Option<u64>,
     sample: Vec<(u64, Vec<u8>)>,
@@ -41,7 +41,7 @@ fn filled(cells: &[String]) -> usize {
 impl Parser for Csv {
     fn line(&mut self, number: u64, line: &[u8], sink: &mut Sink) -> Result<(), BadRow> {
         if let Some(table) = &mut self.table {
-            return table.line(number, line, self.key.as_ref(), sink);
+            return table.line(number, line, &self.keys, sink);
         }
         let declared = line.strip_prefix(b"sep=").filter(|_| number == 1).and_then(|rest| rest.first());
         if let Some(&delimiter) = declared {
@@ -63,8 +63,8 @@ impl Parser for Csv {
 }
 
 impl Csv {
-    pub fn new(key: Option<KeyTemplate>, delimiter: Option<char>, header_line: Option<u64>) -> Self {
-        Self { key, delimiter, header_line, ..Self::default() }
+    pub fn new(keys: Vec<KeyTemplate>, delimiter: Option<char>, header_line: Option<u64>) -> Self {
+        Self { keys, delimiter, header_line, ..Self::default() }
     }
 
     /// Settles the layout, and goes through the lines that have waited for it.
@@ -73,6 +73,12 @@ impl Csv {
         let delimiter = self.delimiter.map_or_else(|| self.guess_delimiter(first_line), Ok)?;
         let rows = self.sampled_rows(delimiter);
         let header_line = self.header_line.or_else(|| self.find_header(&rows)).unwrap_or(first_line);
+        let mut splitter = Splitter::new(delimiter);
+        for (line, text) in self.sample.iter().take_while(|(line, _)| *line < header_line) {
+            // It may be the real header, and then the first row would be lost.
+            let parsed = splitter.feed(&String::from_utf8_lossy(text));
+            parsed.map_err(|cause| BadRow::fatal(*line, format!("{cause}; if it is a title, pass --header-line")))?;
+        }
         for (line, _) in rows.iter().take_while(|(line, _)| *line < header_line) {
             note(format_args!("Line {line} is taken for a title, and line {header_line} for the header."));
         }
@@ -92,7 +98,7 @@ impl Csv {
         let table = self.table.insert(table);
         for (number, line) in std::mem::take(&mut self.sample).into_iter().filter(|(number, _)| *number >= header_line)
         {
-            let parsed = table.line(number, &line, self.key.as_ref(), sink);
+            let parsed = table.line(number, &line, &self.keys, sink);
             sink.tolerate(parsed)?;
         }
         Ok(())
@@ -131,7 +137,7 @@ impl Csv {
     fn find_header(&self, rows: &[Numbered]) -> Option<u64> {
         let has_key = |cells: &[String]| {
             let found = |field| position(cells.iter().map(|cell| cell.trim()), field).is_ok();
-            self.key.as_ref().is_some_and(|key| key.fields().next().is_some() && key.fields().all(found))
+            !self.keys.is_empty() && self.keys.iter().flat_map(KeyTemplate::fields).all(found)
         };
         let wide = || rows.iter().filter(|(_, cells)| filled(cells) > 1);
         let titles = rows.iter().take_while(|(_, cells)| filled(cells) == 1).count();
@@ -147,7 +153,7 @@ impl Csv {
 }
 
 impl Table {
-    fn line(&mut self, number: u64, line: &[u8], key: Option<&KeyTemplate>, sink: &mut Sink) -> Result<(), BadRow> {
+    fn line(&mut self, number: u64, line: &[u8], keys: &[KeyTemplate], sink: &mut Sink) -> Result<(), BadRow> {
         let spans_lines = self.splitter.is_mid_row();
         self.row_line = if spans_lines { self.row_line } else { number };
         let (row_line, is_header) = (self.row_line, self.names.is_empty());
@@ -159,11 +165,14 @@ impl Table {
         else {
             return Ok(());
         };
-        if filled(&cells) == 0 || cells.iter().map(|cell| cell.trim()).eq(&self.names) {
-            // An empty row, or the header again where files were joined.
+        if filled(&cells) == 0 {
+            return Ok(());
+        } else if filled(&cells) > 1 && cells.iter().map(|cell| cell.trim()).eq(&self.names) {
+            // Where files were joined. In a single column it could as well be a value.
+            note(format_args!("Line {row_line} repeats the header, and is left out."));
             return Ok(());
         } else if is_header {
-            return self.take_header(&cells, key).map_err(bad);
+            return self.take_header(&cells, keys).map_err(bad);
         } else if self.is_padded {
             cells.iter_mut().for_each(|cell| *cell = cell.trim().to_owned());
         }
@@ -171,19 +180,19 @@ impl Table {
         let field = |name: &str| {
             Ok(cells.get(position(self.names.iter().map(String::as_str), name)?).map_or("", String::as_str).into())
         };
-        let key = key.map(|key| key.render(field)).transpose().map_err(bad)?;
-        sink.push(row_line, key.as_ref().map(String::as_bytes), Some(&value), None);
+        let keys = keys.iter().map(|key| key.render(field)).collect::<Result<Vec<_>, _>>().map_err(bad)?;
+        sink.push_keyed(row_line, &keys, &value);
         Ok(())
     }
 
-    fn take_header(&mut self, cells: &[String], key: Option<&KeyTemplate>) -> Result<(), String> {
+    fn take_header(&mut self, cells: &[String], keys: &[KeyTemplate]) -> Result<(), String> {
         self.is_padded = cells.len() > 1 && cells[1..].iter().all(|cell| cell.starts_with(' '));
         self.names = cells.iter().map(|cell| cell.trim().to_owned()).collect();
         let mut seen = std::collections::HashSet::new();
         if let Some(name) = self.names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
             return Err(format!("the header has two columns named {name:?}"));
         }
-        key.into_iter()
+        keys.iter()
             .flat_map(KeyTemplate::fields)
             .try_for_each(|field| position(self.names.iter().map(String::as_str), field).map(drop))
     }

@@ -1,9 +1,13 @@
 //! `ordlog group`
 
+mod history;
+mod lag;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::{Args, Subcommand};
 use ordlog_client::{Admin, ErrorCode, Lag, Offset, TopicPartition};
+use ordlog_insight::{Scope, Survey};
 use serde_json::json;
 
 use super::growth::holds::{self, Release};
@@ -17,7 +21,7 @@ Examples:
   ordlog group seek billing --to @2026-03-01T09:00:00Z --topic orders --yes
   ordlog group seek billing --to 4500 --topic orders -p 3";
 
-/// List, describe, move, release and delete consumer groups
+/// List, describe, watch, move, release and delete consumer groups
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ordlog group describe billing\n  ordlog group seek billing --to beginning")]
 pub struct Group {
@@ -34,7 +38,11 @@ enum Verb {
     List,
     /// Show a group's members, its lag on each partition, and what holds it after a topic has grown
     #[command(after_help = "Example:\n  ordlog group describe billing")]
-    Describe { group: String },
+    Describe {
+        group: String,
+    },
+    Lag(lag::ShowLag),
+    History(history::History),
     /// Move a stopped group's offsets, after a preview
     #[command(after_help = SEEK_EXAMPLES)]
     Seek(Seek),
@@ -71,10 +79,13 @@ struct Seek {
 
 impl Group {
     pub async fn run(self) -> Outcome {
-        let (admin, json) = (self.common.connect().await?.admin(), self.common.json);
+        let client = self.common.connect().await?;
+        let (admin, json) = (client.admin(), self.common.json);
         match self.verb {
             Verb::List => list(&admin, json).await,
             Verb::Describe { group } => describe(&admin, &group, json).await,
+            Verb::Lag(lag) => lag.run(&client, json).await,
+            Verb::History(history) => history.run(&client, json).await,
             Verb::Seek(seek) => seek.run(&admin, json).await,
             Verb::Release(release) => release.run(&admin, json).await,
             Verb::Delete { groups, consent } => delete(&admin, &groups.into_iter().collect(), &consent, json).await,
@@ -87,17 +98,10 @@ fn total(lags: &BTreeMap<TopicPartition, Lag>) -> i64 {
 }
 
 async fn list(admin: &Admin, json: bool) -> Outcome {
-    const AT_ONCE: usize = 16;
-    let mut table = Table::new(["group", "state", "lag"], []);
-    for groups in admin.groups().await?.chunks(AT_ONCE) {
-        let measure = |name: String, admin: Admin| tokio::spawn(async move { admin.lag(&name).await });
-        let measuring: Vec<_> = groups.iter().map(|group| measure(group.name.clone(), admin.clone())).collect();
-        for (group, lags) in groups.iter().zip(measuring) {
-            // One group that cannot be measured does not hide the others.
-            let lags = lags.await.ok().and_then(|lags| lags.inspect_err(|error| tracing::warn!("{error}")).ok());
-            table.rows.push([json!(group.name), json!(group.state), json!(lags.as_ref().map(total))]);
-        }
-    }
+    let survey = Survey::take(admin, Scope::All).await?;
+    let rows =
+        survey.groups.values().map(|group| [json!(group.name), json!(group.info.state), json!(survey.lag(group))]);
+    let table = Table::new(["group", "state", "lag"], rows);
     report(json, &table, &table)
 }
 

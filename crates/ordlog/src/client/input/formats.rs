@@ -6,15 +6,17 @@ use std::collections::BTreeMap;
 use memchr::memmem::Finder;
 use serde_json::value::RawValue;
 
-use super::key::{KeyTemplate, position};
 use super::lines::Parser;
 use super::rows::{BadRow, Details, Sink};
+use super::template::{KeyTemplate, position};
 use crate::client::envelope::{Data, Envelope};
 
 /// Any bytes.
 pub struct Plain {
     pub delimiter: Option<Finder<'static>>,
     pub empty_is_null: bool,
+    /// Whether a line without a delimiter is a key, rather than a value.
+    pub is_key: bool,
 }
 
 impl Parser for Plain {
@@ -22,6 +24,7 @@ impl Parser for Plain {
     fn line(&mut self, number: u64, line: &[u8], sink: &mut Sink) -> Result<(), BadRow> {
         let (key, value) = match &self.delimiter {
             _ if line.is_empty() => return Ok(()),
+            None if self.is_key => (Some(line), &[][..]),
             None => (None, line),
             Some(delimiter) => match delimiter.find(line) {
                 Some(at) => (Some(&line[..at]), &line[at + delimiter.needle().len()..]),
@@ -41,7 +44,7 @@ impl Parser for Plain {
 }
 
 /// A JSON object on each line, which is the value just as it is written.
-pub struct JsonLines(pub Option<KeyTemplate>);
+pub struct JsonLines(pub Vec<KeyTemplate>);
 
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -49,14 +52,17 @@ impl Parser for JsonLines {
     fn line(&mut self, number: u64, line: &[u8], sink: &mut Sink) -> Result<(), BadRow> {
         let line = line.trim_ascii();
         if !line.is_empty() {
-            let object =
-                serde_json::from_slice::<Object>(line).map_err(|cause| unparsed(number, "a JSON object", &cause))?;
-            let key = self.0.as_ref().map(|template| template.render(|name| field(&object, name)));
-            let key = key.transpose().map_err(|cause| BadRow::new(number, cause))?;
-            sink.push(number, key.as_ref().map(String::as_bytes), Some(line), None);
+            let keys = json_keys(line, &self.0).map_err(|cause| BadRow::new(number, cause))?;
+            sink.push_keyed(number, &keys, line);
         }
         Ok(())
     }
+}
+
+/// The key that each template makes of a JSON object.
+pub fn json_keys(json: &[u8], templates: &[KeyTemplate]) -> Result<Vec<String>, String> {
+    let object = serde_json::from_slice::<Object>(json).map_err(|cause| unparsed("a JSON object", &cause))?;
+    templates.iter().map(|template| template.render(|name| field(&object, name))).collect()
 }
 
 /// A field's text. A dot leads into a nested object, and a number keeps its spelling.
@@ -82,10 +88,10 @@ fn field<'a>(object: &Object<'a>, path: &str) -> Result<Cow<'a, str>, String> {
     }
 }
 
-fn unparsed(number: u64, expected: &str, cause: &serde_json::Error) -> BadRow {
+fn unparsed(expected: &str, cause: &serde_json::Error) -> String {
     // Each line is parsed alone, so the parser's own line number would mislead.
     let cause = cause.to_string().replace(" at line 1 column ", " at column ");
-    BadRow::new(number, format!("it is not {expected}: {cause}"))
+    format!("it is not {expected}: {cause}")
 }
 
 /// Whole records, as `consume --json` prints them.
@@ -96,8 +102,8 @@ impl Parser for Envelopes {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        let record: Envelope =
-            serde_json::from_slice(line).map_err(|cause| unparsed(number, "a record of `consume --json`", &cause))?;
+        let record: Envelope = serde_json::from_slice(line)
+            .map_err(|cause| BadRow::new(number, unparsed("a record of `consume --json`", &cause)))?;
         let bytes =
             |data: Option<Data>| data.map(Data::into_bytes).transpose().map_err(|cause| BadRow::new(number, cause));
         let mut details = Details { partition: record.partition, timestamp: record.timestamp, headers: Vec::new() };

@@ -4,7 +4,10 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct KeyTemplate(Vec<Part>);
+pub struct KeyTemplate {
+    pub text: String,
+    parts: Vec<Part>,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 enum Part {
@@ -17,7 +20,7 @@ impl FromStr for KeyTemplate {
 
     fn from_str(mut text: &str) -> Result<Self, Self::Err> {
         const UNPAIRED: &str = "braces go around a field's name; write {{ and }} for the braces themselves";
-        let mut parts = Vec::new();
+        let (whole, mut parts) = (text, Vec::new());
         while let Some(first) = text.chars().next() {
             text = &text[first.len_utf8()..];
             let (part, rest) = match first {
@@ -35,19 +38,19 @@ impl FromStr for KeyTemplate {
             parts.push(part);
             text = rest;
         }
-        Ok(Self(parts))
+        Ok(Self { text: whole.into(), parts })
     }
 }
 
 impl KeyTemplate {
     pub fn fields(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|part| if let Part::Field(name) = part { Some(name.as_str()) } else { None })
+        self.parts.iter().filter_map(|part| if let Part::Field(name) = part { Some(name.as_str()) } else { None })
     }
 
     /// A key that differs by a slip goes to another partition and loses its order, so slips are errors.
     pub fn render<'a>(&self, mut field: impl FnMut(&str) -> Result<Cow<'a, str>, String>) -> Result<String, String> {
         let mut key = String::new();
-        for part in &self.0 {
+        for part in &self.parts {
             match part {
                 Part::Text(text) => key.push(*text),
                 Part::Field(name) => match field(name)? {

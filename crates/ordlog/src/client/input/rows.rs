@@ -1,4 +1,4 @@
-//! Carries rows from the thread that reads to the one that produces, many at a time.
+//! Carries rows from the thread that reads to the one that uses them, many at a time.
 
 use std::ops::Range;
 
@@ -67,6 +67,12 @@ impl Sink {
             };
             rows.push(Row { line, key: key.map(&mut store), value: value.map(&mut store), details });
         }
+    }
+
+    /// One row for each key, or else one without a key.
+    pub fn push_keyed(&mut self, line: u64, keys: &[String], value: &[u8]) {
+        let keys = keys.iter().map(|key| Some(key.as_bytes())).chain(keys.is_empty().then_some(None));
+        keys.for_each(|key| self.push(line, key, Some(value), None));
     }
 
     /// Lets a bad row pass if it lies before the first line, or if the user has asked for that.

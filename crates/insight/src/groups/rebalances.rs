@@ -1,0 +1,84 @@
+//! A group's past rebalances, and the words for them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use ordlog_client::{Cause, Client, ErrorCode, Move, RebalanceReport, Result, Trigger};
+use ordlog_coordinator::{Chronicle, GroupRecord, History};
+
+use super::offsets_log::{self, Entry};
+use crate::words::ranges;
+
+/// Those that ended since then, oldest first. Apache Kafka keeps only each generation's members, and only until it
+/// compacts them, so there nothing is known of why a member went or how long anything took.
+pub async fn of(
+    client: &Client,
+    groups: &[&str],
+    since_ms: i64,
+    time: Duration,
+) -> Result<BTreeMap<String, Vec<RebalanceReport>>> {
+    let only = if let [group] = groups { Some(*group) } else { None };
+    if let Some(rebalances) = client.admin().rebalances(only, since_ms).await? {
+        return Ok(rebalances);
+    }
+    let mut stories = HashMap::<_, (Chronicle, History)>::default();
+    let groups: HashSet<_> = groups.iter().copied().collect();
+    let reading = offsets_log::read(client, &groups, since_ms, time, |group, at_ms, entry| {
+        if let Entry::Membership(Some(value)) = entry
+            && let Ok(record) = GroupRecord::parse(value)
+        {
+            let (chronicle, history) = stories.entry(group).or_default();
+            chronicle.infer(at_ms, record).into_iter().for_each(|report| history.push(report));
+        }
+    });
+    match reading.await {
+        // Kafka creates the topic for its first group.
+        Err(error) if error.code() != Some(ErrorCode::UnknownTopicOrPartition) => Err(error),
+        _ => Ok(stories.into_iter().map(|(group, (_, history))| (group.to_owned(), history.since(since_ms))).collect()),
+    }
+}
+
+pub fn tell(Trigger { cause, member, detail }: &Trigger) -> String {
+    let who = member.as_ref().map_or("a member".into(), |who| format!("{} on {}", who.client_id, who.host));
+    let story = match cause {
+        Cause::Joined => format!("{who} joined"),
+        Cause::Left => format!("{who} left"),
+        Cause::SessionExpired => format!("{who} sent no heartbeat within session.timeout.ms"),
+        Cause::TooSlow => format!("{who} did not rejoin within max.poll.interval.ms"),
+        Cause::Rejoined => format!("{who} asked to rebalance"),
+        Cause::Handover => return "the last round freed partitions".into(),
+        Cause::Restarted => format!("{who} restarted"),
+        Cause::TopicGrew => return format!("topic {detail} grew"),
+        Cause::GroupTooLarge => "the group is larger than group.max.size".into(),
+        Cause::StoreFailed => "the broker could not store the assignment".into(),
+        Cause::Gone => format!("{who} left or timed out"),
+    };
+    if detail.is_empty() { story } else { format!("{story} ({detail})") }
+}
+
+/// A line for each trigger.
+pub fn causes(report: &RebalanceReport) -> Vec<String> {
+    let more = (report.trigger_count as usize).saturating_sub(report.triggers.len());
+    report.triggers.iter().map(tell).chain((more > 0).then(|| format!("and {more} more"))).collect()
+}
+
+/// A line for each pair of owners.
+pub fn moves(report: &RebalanceReport) -> Vec<String> {
+    let line = |Move { topic, partitions, from, to }: &Move| {
+        let [from, to] = [from, to].map(|owner| owner.as_deref().map_or("nobody", short_id));
+        format!("{topic} {}: {from} → {to}", ranges(partitions.iter().copied()))
+    };
+    let more = (report.moved as usize).saturating_sub(report.moves.iter().map(|it| it.partitions.len()).sum());
+    report.moves.iter().map(line).chain((more > 0).then(|| format!("and {more} more"))).collect()
+}
+
+/// A member id ends in a UUID, whose first part is enough to tell members apart.
+pub fn short_id(member_id: &str) -> &str {
+    let uuid = member_id.len().checked_sub(36).and_then(|start| member_id.get(start..));
+    if uuid.is_some_and(|uuid| uuid::Uuid::try_parse(uuid).is_ok()) {
+        &member_id[..member_id.len() - 28]
+    } else {
+        member_id
+    }
+}
