@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import Broker
+from harness.insight import Insight
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,3 +43,13 @@ def own_broker(pytestconfig: pytest.Config, tmp_path: Path) -> Iterator[Broker]:
     """An empty broker, not yet started, for a test that configures or restarts it."""
     with Broker(pytestconfig.option.broker, tmp_path) as broker, broker.in_use():
         yield broker
+
+
+@pytest.fixture
+def insight(pytestconfig: pytest.Config, broker: Broker) -> Insight:
+    return Insight(pytestconfig.option.ordlog, broker.address)
+
+
+@pytest.fixture
+def own_insight(pytestconfig: pytest.Config, own_broker: Broker) -> Insight:
+    return Insight(pytestconfig.option.ordlog, own_broker.address)

@@ -32,7 +32,8 @@ class Broker:
         self.log.touch()
         self.settings = list(SETTINGS)
         self.open_files: int | None = None
-        self._program = [program, "serve"]
+        self.http = free_address()
+        self._program = [program, "serve", "--http", self.http]
         if program == "kafka":
             self._program = [KAFKA, "serve", "--peer-listen", free_address()]
             self.settings += KAFKA_SETTINGS

@@ -12,12 +12,12 @@ from harness.processes import unique
 
 def test_topics_creates_describes_grows_and_deletes(broker):
     topic = unique("by-hand")
-    broker.tool("topics", f"--create --topic {topic} --partitions 3 --config cleanup.policy=compact")
+    broker.tool("topics", f"--create --topic {topic} --partitions 3 --config segment.ms=70000")
     broker.tool("topics", f"--alter --topic {topic} --partitions 5")
     heading, *rows = broker.tool("topics", f"--describe --topic {topic}").splitlines()
     assert "PartitionCount: 5" in heading
     assert "ReplicationFactor: 1" in heading
-    assert "cleanup.policy=compact" in heading
+    assert "segment.ms=70000" in heading
     (node,) = broker.admin.node_ids()
     expected = [f"Topic: {topic} Partition: {n} Leader: {node} Replicas: {node} Isr: {node}".split() for n in range(5)]
     assert [row.split()[:10] for row in rows] == expected
