@@ -54,6 +54,49 @@ def test_a_healthy_cluster_gives_no_finding(own_broker, own_insight, pytestconfi
     assert own_insight.findings(*unknowable) == {}
 
 
+def test_a_deployment_a_topic_that_was_given_up_and_producers_of_one_key_are_no_faults(broker, insight):
+    old, new, group = broker.admin.create(2), broker.admin.create(4), unique("moved")
+    for key in KEYS[:12]:
+        insight.write(key, old, [key] * 15, {"enable.idempotence": True, "batch.num.messages": 1})
+    broker.admin.commit(group, old, {0: 0, 1: 0})
+    with ExitStack() as members:
+
+        def start():
+            member = members.enter_context(ExitStack())
+            member.enter_context(insight.member("worker", group, new, partition_assignment_strategy="cooperative-sticky"))
+            return member
+
+        first = [start() for _ in range(3)]
+        await_members(insight, group, 3)
+        # The window is a second, so after this their joins are forgotten.
+        time.sleep(10)
+        for member in first:
+            member.close()
+            start()
+            await_members(insight, group, 3)
+        time.sleep(2)
+        assert insight.findings("-g", group, "--window", "1") == {}
+
+
+@pytest.mark.full
+def test_a_group_that_waits_for_an_open_transaction_is_stuck(broker, insight, pytestconfig):
+    if pytestconfig.option.broker != "kafka":
+        pytest.skip("ordlog's broker has no transactions")
+    topic, group = broker.admin.create(1), unique("ledger")
+    producer = insight.producer("payments", {"transactional.id": unique("payments")})
+    producer.init_transactions()
+    for end in [producer.commit_transaction, producer.abort_transaction, lambda: None]:
+        producer.begin_transaction()
+        producer.produce(topic, "event")
+        producer.flush()
+        end()
+    with insight.member("reader", group, topic):
+        await_members(insight, group, 1)
+        assert "open transaction" in insight.await_finding("stuck", "-g", group, *SHORT)["cure"]
+        producer.abort_transaction()
+        await_value("the findings", lambda: insight.findings("-g", group, *SHORT), {})
+
+
 def test_an_unreachable_cluster_is_not_healthy(insight):
     done = attempt(insight.program, "doctor", "-b", "127.0.0.1:1")
     assert (done.returncode, done.stdout) == (3, "")
@@ -79,14 +122,15 @@ def test_one_key_in_several_partitions(broker, insight, named):
     assert (finding["evidence"], culprits(finding)) == (["key acc-1 is in partitions 0, 9"], named("by-hand"))
 
 
-def test_a_growth_without_holds_is_a_finding_until_groups_have_read_what_came_before(broker, insight, pytestconfig):
+@pytest.mark.parametrize("before", [1, 12])
+def test_a_growth_without_holds_is_a_finding_until_groups_have_read_what_came_before(broker, insight, pytestconfig, before):
     settings = {} if pytestconfig.option.broker == "kafka" else {"ordered.growth": "false"}
-    topic, group = broker.admin.create(12, settings), unique("balances")
+    topic, group = broker.admin.create(before, settings), unique("balances")
     insight.write("wallet", topic, KEYS)
     broker.admin.commit(group, topic, {0: 0})
     broker.admin.grow(topic, 16)
     insight.write("wallet", topic, KEYS)
-    assert "placed under 12 partitions" in only(insight, "split-keys", "-t", topic)["evidence"][-1]
+    assert f"placed under {before} partition" in only(insight, "split-keys", "-t", topic)["evidence"][-1]
     broker.admin.commit(group, topic, broker.admin.ends(topic))
     assert insight.findings("-t", topic) == {}
 

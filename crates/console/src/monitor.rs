@@ -100,7 +100,7 @@ impl Monitor {
 
     async fn survey(&self) -> Result<View, Refusal> {
         let admin = self.client()?.admin();
-        let (survey, nodes) = tokio::try_join!(Survey::take(&admin, Scope::All), admin.nodes())?;
+        let (survey, nodes) = tokio::try_join!(Survey::take(self.client()?, Scope::All), admin.nodes())?;
         let earlier = self.view.latest().and_then(Result::ok);
         let rates: BTreeMap<_, _> = earlier.iter().flat_map(|earlier| rates(&earlier.survey, &survey)).collect();
         let own = rates.iter().filter(|(name, _)| survey.topics.get(*name).is_some_and(|topic| !topic.info.internal));

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::http::Refusal;
 use crate::monitor::{Monitor, View};
+use crate::series::KEPT_MS;
 
 const SAMPLED_RECORDS: u32 = 20_000;
 const READING_TIME: Duration = Duration::from_secs(3);
@@ -70,7 +71,7 @@ pub async fn answer(monitor: &Arc<Monitor>, path: &str, query: Query<'_>) -> Res
                 "keys" => text(&keys(monitor, &view.survey, query).await?),
                 "records" => text(&records(monitor, query.topic(&view.survey)?, query).await?),
                 "lag" => lag(monitor, query).await,
-                "rebalances" => text(&history(monitor, query.group(&view.survey)?).await?),
+                "rebalances" => text(&history(monitor, &view.survey, query.group(&view.survey)?).await?),
                 _ => Err(missing("there is no such page".into())),
             }
         }
@@ -181,13 +182,15 @@ fn group(monitor: &Monitor, survey: &Survey, group: &Group) -> Value {
 
 async fn lag(monitor: &Monitor, query: Query<'_>) -> Result<String, Refusal> {
     let client = monitor.client()?;
-    let survey = Survey::take(&client.admin(), Scope::Groups(&[query.name()?])).await?;
+    let survey = Survey::take(client, Scope::Groups(&[query.name()?])).await?.whole()?;
     let assessment = Assessment::take(client, &survey, WINDOW, READING_TIME).await;
     text(&assessment.partitions(&survey, query.group(&survey)?, false))
 }
 
-async fn history(monitor: &Monitor, group: &Group) -> Result<Value, Refusal> {
-    let reports = rebalances::of(monitor.client()?, &[&group.name], 0, READING_TIME).await?.into_values().flatten();
+async fn history(monitor: &Monitor, survey: &Survey, group: &Group) -> Result<Value, Refusal> {
+    // On Kafka they must be sought among all the commits.
+    let since_ms = if survey.growths.is_some() { 0 } else { survey.at_ms - KEPT_MS };
+    let reports = rebalances::of(monitor.client()?, &[&group.name], since_ms).await?.into_values().flatten();
     let told = reports.rev().map(|report| {
         json!({
             "generation": report.generation, "started_ms": report.started_ms, "ended_ms": report.ended_ms,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ordlog_insight::Survey;
 
-const KEPT_MS: i64 = 3600 * 1000;
+pub const KEPT_MS: i64 = 3600 * 1000;
 /// For each series, and for all groups' together.
 const MOST_POINTS: usize = 600;
 const MOST_GROUP_POINTS: usize = 1_000_000;

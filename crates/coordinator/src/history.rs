@@ -135,11 +135,15 @@ impl Chronicle {
     }
 
     /// Makes out a rebalance from the record that Apache Kafka stores after it, which tells no causes or durations.
-    /// The first record only sets the scene, unless it is the group's first.
-    pub fn infer(&mut self, unix_ms: i64, record: GroupRecord) -> Option<RebalanceReport> {
-        if self.generation.map_or(record.generation > 1, |known| known == record.generation) {
+    /// The first record only sets the scene, unless it is the group's first or the group `was_running` before it.
+    pub fn infer(&mut self, unix_ms: i64, record: GroupRecord, was_running: bool) -> Option<RebalanceReport> {
+        let is_unrecorded = self.generation.is_none() && record.generation > 1;
+        if is_unrecorded || self.generation == Some(record.generation) {
             *self = Self::resume(&record);
-            return None;
+            if !(is_unrecorded && was_running) {
+                return None;
+            }
+            self.note(unix_ms, Cause::Unrecorded, None, "");
         }
         let by_id = |members: &[MemberRecord]| -> BTreeMap<_, _> {
             members.iter().map(|it| (it.id.clone(), who(&it.id, &it.client_id, &it.host))).collect()

@@ -71,7 +71,8 @@ pub struct Outlook {
 
 /// Samples one topic's newest keys.
 pub async fn sample(client: &Client, topic: &Topic, records: u32, time: Duration) -> Result<Sample> {
-    Ok(sample::take(client, vec![topic.extents()], records, time).await?.into_values().next().unwrap_or_default())
+    let (samples, failure) = sample::take(client, vec![topic.extents()], records, time).await;
+    failure.map_or(Ok(samples.into_values().next().unwrap_or_default()), Err)
 }
 
 /// The counts that the topic is known to have had, the present one last.

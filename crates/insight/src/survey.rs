@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ordlog_client::{
-    Admin, Broker, Extents, GroupGate, GroupInfo, GroupState, GrowthReport, Lag, MemberInfo, Offset, Result,
-    TopicGrowth, TopicInfo, TopicPartition,
+    Broker, Client, Error, Extents, GroupGate, GroupInfo, GroupState, GrowthReport, Isolation, Lag, MemberInfo, Offset,
+    Result, TopicGrowth, TopicInfo, TopicPartition,
 };
 
 use crate::now_ms;
@@ -27,6 +27,8 @@ pub struct Survey {
     pub groups: BTreeMap<String, Group>,
     /// `None` on Apache Kafka.
     pub growths: Option<BTreeMap<String, TopicGrowth>>,
+    /// Why groups are left out.
+    pub failures: Vec<Error>,
 }
 
 pub struct Topic {
@@ -51,8 +53,10 @@ pub fn size(extents: &Extents) -> i64 {
 }
 
 impl Survey {
-    pub async fn take(admin: &Admin, scope: Scope<'_>) -> Result<Self> {
-        let mut infos = Vec::new();
+    /// Ends include open transactions, so that one which hangs shows as lag.
+    pub async fn take(client: &Client, scope: Scope<'_>) -> Result<Self> {
+        let admin = client.with(|config| config.isolation(Isolation::ReadUncommitted)).admin();
+        let (mut infos, mut failures) = (Vec::new(), Vec::new());
         match scope {
             Scope::Topics(names) => {
                 for name in names {
@@ -69,9 +73,11 @@ impl Survey {
         // Commits come before ends, so that no group seems to be ahead of its partition.
         let is_wanted =
             |name: &str| if let Scope::Groups(names) = scope { names.iter().any(|it| it == name) } else { true };
-        admin
-            .visit_groups(is_wanted, |state| drop(groups.insert(state.name.clone(), Group::of(state, &topics))))
-            .await?;
+        let keep = |state: Result<GroupState>| match state {
+            Ok(state) => _ = groups.insert(state.name.clone(), Group::of(state, &topics)),
+            Err(error) => failures.push(error),
+        };
+        admin.visit_groups(is_wanted, keep).await?;
         match scope {
             Scope::Groups(_) => topics.retain(|name, _| groups.values().any(|group| group.commits.contains_key(name))),
             Scope::Topics(_) => groups.retain(|_, group| !group.commits.is_empty()),
@@ -88,7 +94,12 @@ impl Survey {
         let at_ms = now_ms();
         let (brokers, growths) = tokio::try_join!(admin.brokers(), admin.growths(None))?;
         let growths = growths.map(|topics| topics.into_iter().map(|topic| (topic.topic.clone(), topic)).collect());
-        Ok(Self { at_ms, brokers, topics, groups, growths })
+        Ok(Self { at_ms, brokers, topics, groups, growths, failures })
+    }
+
+    /// Fails if any group is left out.
+    pub fn whole(mut self) -> Result<Self> {
+        self.failures.pop().map_or(Ok(self), Err)
     }
 
     /// The topic's ordered growths whose earlier records are still stored.
@@ -159,6 +170,14 @@ impl Group {
             }
         }
         Self { name, info, commits }
+    }
+
+    /// While it rebalances, what its members read is not known.
+    pub fn is_reading(&self, topic: &str) -> bool {
+        let reads = |member: &MemberInfo| {
+            member.topics.contains(topic) || member.partitions.iter().any(|id| *id.topic == *topic)
+        };
+        self.info.members.iter().any(|member| self.info.state != "Stable" || reads(member))
     }
 
     pub fn owners(&self) -> foldhash::HashMap<&TopicPartition, &MemberInfo> {

@@ -58,12 +58,27 @@ pub fn ranges(numbers: impl IntoIterator<Item = i32>) -> String {
     }))
 }
 
-/// Other clients choose names, and a suggested command may be pasted into a shell.
+/// Other clients choose names, and a suggested command may be pasted into a shell. Backticks enclose such commands,
+/// so none may come from a name.
 pub fn argument(name: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
     if !name.is_empty() && name.chars().all(is_plain) {
         name.into()
     } else {
-        format!("'{}'", name.replace('\'', r"'\''"))
+        format!("'{}'", name.replace('\'', r"'\''").replace('`', r"'$'\x60''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_reaches_a_command_as_one_argument_and_has_no_backtick() {
+        for name in ["orders", "", "a b", "it's", "`exit 1`", "$(exit 1); \"x\" \\"] {
+            let script = format!("printf '[%s]' {}", argument(name));
+            let printed = std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
+            assert_eq!((String::from_utf8(printed).unwrap(), script.contains('`')), (format!("[{name}]"), false));
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! How each client writes to each topic. A connection looks at few of its keys, and reports only now and then.
 
+use std::hash::BuildHasher;
+
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use ordlog_protocol::batch::{Records, Validated};
 use ordlog_protocol::extension::{Habits, ProducerReport};
 use ordlog_protocol::keys::KeyHash;
@@ -50,11 +53,11 @@ pub struct Glimpse {
     fit: Fit,
 }
 
-/// How many keys were looked at, and how many of them each hash puts elsewhere.
+/// The keys that were looked at, each as one of 64 bits so that repeats do not count, and the hashes that put any elsewhere.
 #[derive(Default, Clone, Copy)]
 struct Fit {
-    keys: u32,
-    misses: [u32; KeyHash::ALL.len()],
+    keys: u64,
+    misses: [bool; KeyHash::ALL.len()],
 }
 
 impl Glimpse {
@@ -70,16 +73,13 @@ impl Glimpse {
 
     #[cold]
     fn look_at_keys(&mut self, topic: &Topic, partition: i32, batch: &Validated, keys_left: &mut u32) {
-        let mut last = None;
         for record in Records::new(batch.records).flatten().take(CONVINCING_KEYS as usize) {
             *keys_left = keys_left.saturating_sub(1);
-            let Some(key) = record.key.filter(|&key| last.replace(key) != Some(key) && !record.headers.is_salted())
-            else {
-                continue;
-            };
-            self.fit.keys += 1;
+            // librdkafka places an empty key at random.
+            let Some(key) = record.key.filter(|key| !key.is_empty() && !record.headers.is_salted()) else { continue };
+            self.fit.keys |= 1 << (FixedState::default().hash_one(key) % 64);
             for (hash, misses) in KeyHash::ALL.into_iter().zip(&mut self.fit.misses) {
-                *misses += u32::from(!topic.has_placed(hash, key, partition));
+                *misses |= !topic.has_placed(hash, key, partition);
             }
         }
     }
@@ -124,14 +124,14 @@ impl Watch {
         if std::mem::replace(period_began_ms, self.period_began_ms) != self.period_began_ms {
             reported.clear();
         }
-        fit.keys = fit.keys.saturating_add(glimpse.fit.keys);
-        fit.misses.iter_mut().zip(glimpse.fit.misses).for_each(|(all, more)| *all = all.saturating_add(more));
+        fit.keys |= glimpse.fit.keys;
+        fit.misses.iter_mut().zip(glimpse.fit.misses).for_each(|(all, more)| *all |= more);
         let habits = Habits {
             sends_keys: glimpse.has_keys,
             sends_null_keys: glimpse.has_null_keys,
             pipelines_unsafely: glimpse.has_keys_without_idempotence && sender.is_pipelining,
-            rules_out: fit.misses.map(|misses| misses > 0),
-            is_hash_certain: fit.keys >= CONVINCING_KEYS,
+            rules_out: fit.misses,
+            is_hash_certain: fit.keys.count_ones() >= CONVINCING_KEYS,
         };
         if !reported.contains(&habits) {
             reported.push(habits);

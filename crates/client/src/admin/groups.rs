@@ -92,15 +92,19 @@ impl Admin {
         Ok(groups)
     }
 
-    /// Gives `each` the members and commits of every group that is `wanted`, in any order, over the connections that
-    /// are already open.
-    pub async fn visit_groups(&self, wanted: impl Fn(&str) -> bool, mut each: impl FnMut(GroupState)) -> Result<()> {
+    /// Gives `each` the members and commits of every group that is `wanted`, or why it cannot be described, in any
+    /// order.
+    pub async fn visit_groups(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        mut each: impl FnMut(Result<GroupState>),
+    ) -> Result<()> {
         const AT_ONCE: usize = 16;
         let look = |group: GroupSummary| async move {
             let connection = self.0.cluster.shared(group.coordinator).await.ok();
             let coordinator = Coordinator::over(&self.0, &group.name, connection);
             let (info, commits) =
-                tokio::try_join!(self.describe_group(&coordinator), self.retrying(|| coordinator.committed(None)))?;
+                tokio::try_join!(self.describe_group(&coordinator), self.retrying(|| coordinator.committed_so_far()))?;
             Ok::<_, Error>(GroupState { name: group.name, info, commits })
         };
         let mut groups = self.groups().await?;
@@ -109,7 +113,7 @@ impl Admin {
         while let Some(group) = looking.next().await {
             match group {
                 Err(error) if error.code() == Some(ErrorCode::GroupIdNotFound) => {}
-                group => each(group?),
+                group => each(group),
             }
         }
         Ok(())
@@ -164,7 +168,7 @@ impl Admin {
 
     pub async fn committed(&self, group: &str) -> Result<BTreeMap<TopicPartition, Commit>> {
         let coordinator = Coordinator::new(&self.0, group);
-        self.retrying(|| coordinator.committed(None)).await
+        self.retrying(|| coordinator.committed_so_far()).await
     }
 
     /// Moves a group that has no members.

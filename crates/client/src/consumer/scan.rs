@@ -50,20 +50,33 @@ struct Scan<F> {
     is_stopped: bool,
     /// Those that retention may have overtaken.
     out_of_range: Vec<Unread>,
+    /// One that may pass, and the first that will not.
     failure: Option<Error>,
+    fatal: Option<Error>,
 }
 
 impl Client {
     /// Shows `visit` the records in these extents, in order within each partition. It joins no group, commits nothing,
-    /// and passes over records that retention deletes meanwhile.
+    /// and passes over records that retention deletes meanwhile. A partition that cannot be read is an error once the
+    /// others are done.
     pub async fn scan(&self, extents: Extents, visit: impl FnMut(&Record) -> Step) -> Result<()> {
         let client = self.with(|config| config.group_id(None).client_id(Some(INSPECTOR_ID.into())));
         let extents = extents.into_iter().filter(|(_, offsets)| !offsets.is_empty());
         let unread = extents.map(|(id, offsets)| Unread { id, offsets, bytes: FIRST_BYTES }).collect();
         let (connections, inflater, out_of_range) = Default::default();
-        Scan { client, visit, unread, connections, inflater, is_stopped: false, out_of_range, failure: None }
-            .run()
-            .await
+        Scan {
+            client,
+            visit,
+            unread,
+            connections,
+            inflater,
+            is_stopped: false,
+            out_of_range,
+            failure: None,
+            fatal: None,
+        }
+        .run()
+        .await
     }
 }
 
@@ -71,7 +84,7 @@ impl<F: FnMut(&Record) -> Step> Scan<F> {
     async fn run(mut self) -> Result<()> {
         let (mut failures, mut last_progress) = (0, Instant::now());
         while !self.unread.is_empty() && !self.is_stopped {
-            if self.round().await? {
+            if self.round().await {
                 (failures, last_progress) = (0, Instant::now());
             }
             self.catch_up_with_retention().await?;
@@ -91,11 +104,11 @@ impl<F: FnMut(&Record) -> Step> Scan<F> {
                 }
             }
         }
-        Ok(())
+        self.fatal.map_or(Ok(()), Err)
     }
 
     /// Fetches for as many partitions as `fetch.max.bytes` covers, and tells whether any was answered.
-    async fn round(&mut self) -> Result<bool> {
+    async fn round(&mut self) -> bool {
         let client = self.client.clone();
         let (mut fetches, mut bytes) = (BTreeMap::<i32, (Fetch, Vec<Unread>)>::new(), 0);
         for _ in 0..self.unread.len() {
@@ -110,7 +123,7 @@ impl<F: FnMut(&Record) -> Step> Scan<F> {
                     fetch.wanted.push(wanted);
                     asked.push(unread);
                 }
-                Err(error) => self.retry(unread, error)?,
+                Err(error) => self.retry(unread, error),
             }
         }
         let sending = fetches.values_mut().map(|(fetch, _)| {
@@ -128,14 +141,15 @@ impl<F: FnMut(&Record) -> Step> Scan<F> {
                 match answer.and_then(|answer| check(answer.error_code, &unread.id).map(|()| answer)) {
                     Ok(answer) => {
                         is_answered = true;
-                        self.read(unread, &wanted.tenure, answer)?;
+                        let failure = self.read(unread, &wanted.tenure, answer).err();
+                        self.fatal = self.fatal.take().or(failure);
                     }
                     Err(error) if error.code() == Some(ErrorCode::OffsetOutOfRange) => self.out_of_range.push(unread),
-                    Err(error) => self.retry(unread, error)?,
+                    Err(error) => self.retry(unread, error),
                 }
             }
         }
-        Ok(is_answered)
+        is_answered
     }
 
     fn locate(&self, Unread { id, offsets, bytes }: &Unread) -> Result<(i32, Wanted)> {
@@ -157,13 +171,13 @@ impl<F: FnMut(&Record) -> Step> Scan<F> {
         Ok((partition.leader.ok_or_else(leaderless)?, wanted))
     }
 
-    fn retry(&mut self, unread: Unread, error: Error) -> Result<()> {
-        if !error.is_retriable() {
-            return Err(error);
+    fn retry(&mut self, unread: Unread, error: Error) {
+        if error.is_retriable() {
+            self.unread.push_back(unread);
+            self.failure = Some(error);
+        } else {
+            self.fatal.get_or_insert(error);
         }
-        self.unread.push_back(unread);
-        self.failure = Some(error);
-        Ok(())
     }
 
     fn read(&mut self, mut unread: Unread, tenure: &Arc<Tenure>, answer: &PartitionData) -> Result<()> {

@@ -92,14 +92,28 @@ impl Coordinator {
         })
     }
 
-    /// One attempt to read the group's commits for these partitions, or for all.
+    /// One attempt to read the group's commits for these partitions, or for all. It fails while a transaction has one
+    /// pending.
     pub async fn committed(&self, partitions: Option<&[TopicPartition]>) -> Result<BTreeMap<TopicPartition, Commit>> {
+        self.fetch_commits(partitions, true).await
+    }
+
+    /// For a look at a running group, which may always have a commit pending.
+    pub async fn committed_so_far(&self) -> Result<BTreeMap<TopicPartition, Commit>> {
+        self.fetch_commits(None, false).await
+    }
+
+    async fn fetch_commits(
+        &self,
+        partitions: Option<&[TopicPartition]>,
+        is_stable: bool,
+    ) -> Result<BTreeMap<TopicPartition, Commit>> {
         let connection = self.connection().await?;
         let topic = |name, indexes| OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(indexes);
         let request = OffsetFetchRequest::default()
             .with_group_id(self.group.clone())
             .with_topics(partitions.map(|ids| by_topic(ids.iter().map(|id| (id, id.partition)), topic)))
-            .with_require_stable(connection.version::<OffsetFetchRequest>()? >= 7);
+            .with_require_stable(is_stable && connection.version::<OffsetFetchRequest>()? >= 7);
         let response = connection.call(&request).await?;
         self.check(response.error_code)?;
         let mut commits = BTreeMap::new();

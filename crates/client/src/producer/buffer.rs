@@ -205,6 +205,9 @@ impl Buffer {
         if !topic.is_known() {
             return Err(topic.not_described());
         }
+        if let Some(key) = record.key.filter(|_| config.key_rate_limit > 0) {
+            topic.limiter.admit(key, config.key_rate_limit, now()).map_err(Refusal::Throttle)?;
+        }
         let count = topic.count();
         let partition = match (record.options.partition, record.key) {
             (Some(partition), _) => partition,
@@ -215,9 +218,6 @@ impl Buffer {
         if !(0..count).contains(&partition) {
             let partition = TopicPartition::new(topic.name.clone(), partition);
             return Err(Refusal::Stale(Box::new(Error::NoSuchPartition { partition, count })));
-        }
-        if let Some(key) = record.key.filter(|_| config.key_rate_limit > 0) {
-            topic.limiter.admit(key, config.key_rate_limit, now()).map_err(Refusal::Throttle)?;
         }
 
         let queue = &mut topic.queues[partition as usize];

@@ -100,9 +100,10 @@ fn hold(survey: &Survey, topic: &TopicGrowth, growth: &GrowthReport, report: &Gr
             stock_producers(topic).filter(|_| growth.stragglers > 0).collect(),
             "It ends ten seconds after the last record that was placed under the old count.".into(),
         ),
-        GroupGate::SharesClientId { client_id, group } => {
-            (vec![Culprit::new(client_id, "")], format!("Give {name} and {group} each a client.id of its own."))
-        }
+        GroupGate::SharesClientId { client_id, group } => (
+            vec![Culprit::new(client_id, "")],
+            format!("Give {} and {} each a client.id of its own.", argument(name), argument(group)),
+        ),
     };
     let summary =
         format!("Group {name} waits at the growth of {} from {} to {} partitions", topic.topic, growth.from, growth.to);

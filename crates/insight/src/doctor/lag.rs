@@ -15,6 +15,8 @@ use crate::{Group, Survey};
 
 /// Retention is near once the first unread record has used this much of it.
 const NEAR: f64 = 0.8;
+/// The most that a record takes besides its key and value, which is when it has a batch to itself.
+const RECORD_OVERHEAD: f64 = 72.0;
 const EXAMPLES: usize = 3;
 
 /// One group on one topic.
@@ -47,7 +49,11 @@ pub(super) async fn examine(
             let topic = &*partitions[0].topic;
             let reading = Reading { group, topic, count: group.commits[topic].len(), partitions };
             let settings = settings.get(topic).map_or(&[][..], Vec::as_slice);
-            let found = [reading.stuck(), reading.growing(samples.get(topic)), reading.retention(survey, settings)];
+            let found = [
+                reading.stuck(),
+                reading.growing(samples.get(topic)),
+                reading.retention(survey, settings, samples.get(topic)),
+            ];
             findings.extend(found.into_iter().flatten().map(|finding| finding.topic(topic).group(&group.name)));
         }
     }
@@ -94,7 +100,12 @@ impl Reading<'_> {
                  -t {topic} -p {partition} --to {}`.",
                 offset.saturating_add(1)
             ));
-        Some(finding)
+        if !stuck[0].awaits_transaction {
+            return Some(finding);
+        }
+        let cure =
+            "It waits for an open transaction. End its producer, or use `kafka-transactions find-hanging` and `abort`.";
+        Some(finding.culprits([]).cure(cure))
     }
 
     fn growing(&self, sample: Option<&Sample>) -> Option<Finding> {
@@ -127,7 +138,7 @@ impl Reading<'_> {
         Some(finding)
     }
 
-    fn retention(&self, survey: &Survey, settings: &[Setting]) -> Option<Finding> {
+    fn retention(&self, survey: &Survey, settings: &[Setting], sample: Option<&Sample>) -> Option<Finding> {
         let (name, group, topic) = (&self.group.name, argument(&self.group.name), argument(self.topic));
         let abandoned = format!("If the group is no longer used, `ordlog group delete {group}`.");
         if let Some(lost) = self.those(|it| it.verdict == Verdict::Overtaken) {
@@ -155,8 +166,13 @@ impl Reading<'_> {
         let is_old = |it: &PartitionLag| {
             by_time.zip(it.seconds_behind).is_some_and(|(ms, age)| age * 1000.0 >= NEAR * ms as f64)
         };
-        let is_crowded =
-            |it: &PartitionLag| by_size.is_some() && it.start > 0 && it.lag as f64 >= NEAR * (it.end - it.start) as f64;
+        // An application may delete what it has read, as Kafka Streams does, so the partition must also be nearly full.
+        let record_bytes = sample.map_or(0.0, |it| it.bytes as f64 / it.records.max(1) as f64) + RECORD_OVERHEAD;
+        let is_crowded = |it: &PartitionLag| {
+            let kept = it.end.saturating_sub(it.start) as f64;
+            let is_full = by_size.is_some_and(|bytes| kept * record_bytes >= NEAR * bytes as f64);
+            is_full && it.start > 0 && it.lag as f64 >= NEAR * kept
+        };
         let near =
             self.those(|it| it.verdict != Verdict::Ok && it.committed.is_some() && (is_old(it) || is_crowded(it)))?;
         let (setting, value) = if is_old(near[0]) { ("retention.ms", by_time?) } else { ("retention.bytes", by_size?) };

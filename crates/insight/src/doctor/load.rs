@@ -47,7 +47,7 @@ fn hot_partition(keys: &Keys, loads: &HashMap<i32, (f64, u32)>) -> Option<Findin
         format!(
             " For {} alone: give it a topic of its own, or set key.rate.limit in ordlog's producer, or give up its \
              order with partitioner.salted.keys.",
-            heavy.key
+            argument(&heavy.key)
         )
     });
     let finding = Finding::new(Rule::HotPartition, Warning, format!("Partition {partition} of {name} is hot"))

@@ -1,6 +1,6 @@
 //! Groups that share their work badly, or keep interrupting it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ordlog_client::{Cause, MemberInfo, RebalanceReport, Trigger};
@@ -95,14 +95,20 @@ fn idle_members(survey: &Survey, group: &Group) -> Option<Finding> {
 }
 
 fn repeated_rebalances(group: &Group, rebalances: &[RebalanceReport]) -> Option<Finding> {
-    // A start or a shutdown, one member at a time, is no fault. Members that keep going and coming back are.
+    // A start, a shutdown or a deployment, one member at a time, is no fault. Members that keep coming and going are.
+    let mut newcomers = BTreeSet::new();
     let (mut needless, mut departure): (Vec<&Trigger>, _) = (Vec::new(), None);
     for (report, trigger) in rebalances.iter().flat_map(|report| report.triggers.iter().map(move |it| (report, it))) {
         match trigger.cause {
             // A job that runs now and then interrupts nobody.
             Cause::Left | Cause::Gone if report.members == 0 && !trigger.detail.contains("poll") => departure = None,
-            Cause::Left | Cause::SessionExpired | Cause::TooSlow | Cause::Gone => departure = Some(trigger),
-            Cause::Joined => needless.extend(departure.take()),
+            Cause::Left | Cause::SessionExpired | Cause::TooSlow | Cause::Gone => {
+                departure = Some(trigger).filter(|_| newcomers.contains(&trigger.member));
+            }
+            Cause::Joined => {
+                newcomers.insert(&trigger.member);
+                needless.extend(departure.take());
+            }
             Cause::Rejoined => needless.push(trigger),
             _ => {}
         }
@@ -123,7 +129,7 @@ fn repeated_rebalances(group: &Group, rebalances: &[RebalanceReport]) -> Option<
         }
     };
     let span = rebalances.last()?.ended_ms.saturating_sub(rebalances.first()?.started_ms) as f64 / 1000.0;
-    let stories: std::collections::BTreeSet<_> = needless.iter().map(|trigger| tell(trigger)).collect();
+    let stories: BTreeSet<_> = needless.iter().map(|trigger| tell(trigger)).collect();
     let finding = Finding::new(Rule::RepeatedRebalances, Warning, format!("Group {} keeps rebalancing", group.name))
         .evidence([format!("{} in {}: {}", counted(rebalances.len(), "rebalance"), duration(span), list(stories))])
         .culprits(
@@ -149,10 +155,10 @@ fn eager_rebalances(group: &Group, rebalances: &[RebalanceReport], window: Durat
     let summary = format!("Each rebalance stops all of group {}", group.name);
     let finding = Finding::new(Rule::EagerRebalances, Warning, summary)
         .evidence([format!(
-            "with the {} assignor, {} stopped {} that did not move{lasting}",
+            "with the {} assignor, {} stopped all {}{lasting}",
             last.assignor,
             counted(harmful.len(), "rebalance"),
-            counted(last.paused, "partition")
+            counted(last.paused.saturating_add(last.moved), "partition")
         )])
         .culprits(group.info.members.iter().map(culprit))
         .cure(format!("Set {COOPERATIVE} as the only assignor. KafkaJS has no cooperative one."));

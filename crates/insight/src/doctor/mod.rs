@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use finding::{Culprit, Finding, Rule, Severity};
-use ordlog_client::{Client, Extents, Offset, ProducerReport, Result};
+use ordlog_client::{Client, Error, Extents, Offset, ProducerReport, Result};
 use serde::Serialize;
 
 use crate::groups::{Assessment, rebalances};
@@ -22,8 +22,9 @@ use crate::{Survey, Topic, growth, size};
 
 /// Keys, producers and rebalances are judged over this many windows.
 const WINDOWS_REMEMBERED: u32 = 10;
-/// Each kind of evidence gets this long, and they are gathered together.
-const TIME: Duration = Duration::from_secs(3);
+/// A smaller sample is still worth having, so it gets less time than the rest. All are gathered together.
+const SAMPLING_TIME: Duration = Duration::from_secs(4);
+const TIME: Duration = Duration::from_secs(20);
 const MOST_RECORDS: usize = 400_000;
 const MOST_RECORDS_OF_A_TOPIC: usize = 50_000;
 
@@ -70,13 +71,17 @@ pub async fn examine(client: &Client, survey: &Survey, window: Duration) -> Resu
     let (samples, assessment, rebalances, producers, nodes) = tokio::join!(
         samples(client, survey, since_ms),
         Assessment::take(client, survey, window, TIME),
-        rebalances::of(client, &names, since_ms, TIME),
+        tokio::time::timeout(TIME, rebalances::of(client, &names, since_ms)),
         admin.producers(0),
         admin.nodes(),
     );
-    let mut unchecked = Vec::new();
-    let samples = samples.inspect_err(|error| unchecked.push(format!("keys: {error}"))).unwrap_or_default();
-    let rebalances = rebalances.inspect_err(|error| unchecked.push(format!("rebalances: {error}"))).unwrap_or_default();
+    let mut unchecked: Vec<_> =
+        survey.failures.iter().map(ToString::to_string).chain(assessment.gaps.clone()).collect();
+    let (samples, failure) = samples;
+    unchecked.extend(failure.map(|error| format!("keys: {error}")));
+    let rebalances =
+        rebalances.map_or_else(|_| Err(format!("they take over {TIME:?}")), |it| it.map_err(|it| it.to_string()));
+    let rebalances = rebalances.inspect_err(|cause| unchecked.push(format!("rebalances: {cause}"))).unwrap_or_default();
     let partial = samples.iter().filter(|(_, sample)| !sample.is_whole()).map(|(name, _)| name);
     let partial = Some(crate::words::list(partial)).filter(|names| !names.is_empty());
     unchecked.extend(partial.map(|names| format!("keys: the sample does not reach all partitions of {names}")));
@@ -110,12 +115,13 @@ pub async fn examine(client: &Client, survey: &Survey, window: Duration) -> Resu
 
 /// Of what each topic has been sent lately, so that a fault that is cured stops being reported. A topic that has been
 /// sent nothing is sampled as a whole.
-async fn samples(client: &Client, survey: &Survey, since_ms: i64) -> Result<BTreeMap<Arc<str>, Sample>> {
+async fn samples(client: &Client, survey: &Survey, since_ms: i64) -> (BTreeMap<Arc<str>, Sample>, Option<Error>) {
     let topics = survey.topics.values().filter(|topic| !topic.info.internal && topic.records() > 0);
     let mut topics: Vec<_> = topics.map(Topic::extents).collect();
     let filled = topics.iter().flatten().filter(|(_, kept)| !kept.is_empty());
     let wanted: Vec<_> = filled.map(|(id, _)| (id.clone(), Offset::Time(since_ms))).collect();
-    let starts = tokio::time::timeout(TIME / 2, client.admin().offsets_at_hand(&wanted)).await.unwrap_or_default();
+    let starts =
+        tokio::time::timeout(SAMPLING_TIME / 2, client.admin().offsets_at_hand(&wanted)).await.unwrap_or_default();
     for extents in &mut topics {
         let recent = extents.iter().map(|(id, kept)| (id.clone(), *starts.get(id).unwrap_or(&kept.start)..kept.end));
         if let Some(recent) = Some(recent.collect::<Extents>()).filter(|recent| size(recent) > 0) {
@@ -123,5 +129,5 @@ async fn samples(client: &Client, survey: &Survey, since_ms: i64) -> Result<BTre
         }
     }
     let each = (MOST_RECORDS / topics.len().max(1)).clamp(1, MOST_RECORDS_OF_A_TOPIC);
-    sample::take(client, topics, each as u32, TIME).await
+    sample::take(client, topics, each as u32, SAMPLING_TIME).await
 }

@@ -107,7 +107,10 @@ fn split_keys(keys: &Keys) -> Option<Finding> {
         .culprits(keys.producers().filter(|it| hashes.iter().all(|&hash| !it.habits.may_use(hash))).map(culprit));
     Some(match earlier.first() {
         Some(earlier) => finding
-            .evidence([format!("they were placed under {earlier} partitions, and the topic now has {count}")])
+            .evidence([format!(
+                "they were placed under {}, and the topic now has {count}",
+                counted(*earlier, "partition")
+            )])
             .cure(format!(
                 "The topic has grown, so a group that lags can read a key's new records first. Pause the producers \
                  until every group has caught up. Next time use `ordlog topic migrate {} NEW --partitions N`.",
@@ -159,13 +162,13 @@ fn no_idempotence(keys: &Keys) -> Option<Finding> {
 
 fn lookalike_keys(keys: &Keys) -> Option<Finding> {
     let (mut first_spellings, mut pairs) = (HashMap::default(), Vec::new());
-    for key in keys.sample.keys.keys() {
+    for key in keys.sample.keys.keys().map(|key| &**key) {
         let (form, written) = canonical(key);
         let first = *first_spellings.entry(form).or_insert((key, written));
         pairs.extend((first.0 != key).then(|| [first.min((key, written)), first.max((key, written))]));
     }
     pairs.sort_unstable();
-    let example = |pair: &[(&Box<[u8]>, &str); 2]| {
+    let example = |pair: &[(&[u8], &str); 2]| {
         let [one, other] = pair.map(|(key, written)| {
             let partitions = keys.sample.keys[key].iter().map(|sighting| sighting.partition);
             format!("{} ({written}, partition {})", words::key(key), list(partitions))

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use ordlog_client::{Client, Extents, GroupGate, Lag, MemberInfo, Offset, Result, Step, TopicPartition};
+use futures_util::{StreamExt, stream};
+use ordlog_client::{Client, GroupGate, Isolation, Lag, MemberInfo, Offset, Result, TopicPartition};
 use serde::Serialize;
 
 use super::offsets_log::{self, Entry};
+use super::unread::{First, first_unread, layers};
 use super::verdict::{Evidence, Point, Trail, Verdict};
 use crate::{Group, Survey};
 
@@ -18,6 +20,7 @@ pub const WINDOW: Duration = Duration::from_secs(60);
 
 /// Over all groups, so many of the partitions that lag most are looked at closely.
 const MOST_PARTITIONS: usize = 20_000;
+const AT_ONCE: usize = 32;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct PartitionLag {
@@ -33,6 +36,8 @@ pub struct PartitionLag {
     pub trend: Option<f64>,
     pub catch_up_seconds: Option<f64>,
     pub verdict: Verdict,
+    /// All that it has left to read is behind a transaction that has not ended.
+    pub awaits_transaction: bool,
     pub member: Option<String>,
     pub client_id: Option<String>,
     pub host: Option<String>,
@@ -42,6 +47,8 @@ pub struct PartitionLag {
 pub struct Assessment {
     groups: HashMap<String, Found>,
     window_ms: i64,
+    /// Why ages or trends are missing, without which no partition is found stuck or growing.
+    pub gaps: Vec<String>,
 }
 
 #[derive(Default)]
@@ -52,8 +59,8 @@ struct Found {
 
 struct Detail {
     lag: Lag,
-    /// The first unread record's time, once it was looked for. There may be none, if only markers are left.
-    first_unread_ms: Option<Option<i64>>,
+    /// `None` until it has been looked for.
+    first: Option<First>,
     trail: Trail,
     points: Vec<Point>,
 }
@@ -74,24 +81,24 @@ impl Assessment {
             let mut worst: Vec<_> = lagging(group).collect();
             worst.sort_by_key(|(_, _, lag)| Reverse(lag.behind()));
             for (topic, partition, lag) in worst.into_iter().take(share.max(1)) {
-                let detail = Detail { lag, first_unread_ms: None, trail: Trail::default(), points: Vec::new() };
+                let detail = Detail { lag, first: None, trail: Trail::default(), points: Vec::new() };
                 let found = groups.entry(group.name.clone()).or_default();
                 found.topics.entry(topic.clone()).or_default().insert(partition, detail);
             }
         }
-        let mut assessment = Self { groups, window_ms: window.as_millis() as i64 };
+        let mut assessment = Self { groups, window_ms: window.as_millis() as i64, gaps: Vec::new() };
         let wanted: Vec<_> = assessment.details().map(|(id, detail)| (id, detail.unread()..detail.lag.end)).collect();
-        let mut times = HashMap::default();
+        let mut firsts = HashMap::default();
         let (aged, traced) = tokio::join!(
-            tokio::time::timeout(time, first_timestamps(client, wanted, &mut times)),
-            tokio::time::timeout(time, assessment.trace(client, survey.at_ms, time)),
+            tokio::time::timeout(time, first_unread(client, wanted, &mut firsts)),
+            tokio::time::timeout(time, assessment.trace(client, survey.at_ms)),
         );
-        for error in [aged, traced].into_iter().flatten().filter_map(Result::err) {
-            tracing::warn!("lag is shown without all its ages and trends: {error}");
+        for (what, outcome) in [("ages", aged), ("trends", traced)] {
+            let cause =
+                outcome.map_or_else(|_| Some(format!("they take over {time:?}")), |it| Some(it.err()?.to_string()));
+            assessment.gaps.extend(cause.map(|cause| format!("the {what} of lag: {cause}")));
         }
-        assessment
-            .details()
-            .for_each(|(id, detail)| detail.first_unread_ms = times.get(&(id, detail.unread())).copied());
+        assessment.details().for_each(|(id, detail)| detail.first = firsts.get(&(id, detail.unread())).copied());
         assessment
     }
 
@@ -100,13 +107,13 @@ impl Assessment {
     }
 
     /// Finds each partition's earlier commits, and where its end was at those times.
-    async fn trace(&mut self, client: &Client, now_ms: i64, time: Duration) -> Result<()> {
+    async fn trace(&mut self, client: &Client, now_ms: i64) -> Result<()> {
         if self.groups.is_empty() {
             return Ok(());
         }
         let (names, window_ms): (Vec<_>, _) = (self.groups.keys().cloned().collect(), self.window_ms);
         let names: HashSet<_> = names.iter().map(String::as_str).collect();
-        let reading = offsets_log::read(client, &names, now_ms - 2 * window_ms, time, |group, at_ms, entry| {
+        let reading = offsets_log::read(client, &names, now_ms - 2 * window_ms, |group, at_ms, entry| {
             let Some(found) = self.groups.get_mut(group) else { return };
             match entry {
                 Entry::Membership(_) => _ = found.first_membership_ms.get_or_insert(at_ms),
@@ -126,10 +133,15 @@ impl Assessment {
             }
         }
         let times = moments.iter().flat_map(|(id, moments, _)| moments.iter().map(|moment| (id.clone(), moment.0)));
-        let mut ends = HashMap::default();
-        for layer in layers(times) {
-            let wanted: Vec<_> = layer.iter().map(|(id, &at_ms)| (id.clone(), Offset::Time(at_ms))).collect();
-            let found = client.admin().offsets_at_hand(&wanted).await;
+        let admin = client.with(|config| config.isolation(Isolation::ReadUncommitted)).admin();
+        let ask = |layer: BTreeMap<TopicPartition, i64>| {
+            let (admin, wanted) =
+                (&admin, Vec::from_iter(layer.iter().map(|(id, &at_ms)| (id.clone(), Offset::Time(at_ms)))));
+            async move { (admin.offsets_at_hand(&wanted).await, layer) }
+        };
+        let (mut asking, mut ends) =
+            (stream::iter(layers(times)).map(ask).buffer_unordered(AT_ONCE), HashMap::default());
+        while let Some((found, layer)) = asking.next().await {
             ends.extend(layer.into_iter().filter_map(|(id, at_ms)| found.get(&id).map(|&end| ((id, at_ms), end))));
         }
         for (id, moments, points) in moments {
@@ -161,7 +173,7 @@ impl Assessment {
         lag: Lag,
         detail: Option<&Detail>,
     ) -> PartitionLag {
-        let first_unread_ms = if lag.behind() == 0 { Some(None) } else { detail.and_then(|it| it.first_unread_ms) };
+        let first = if lag.behind() == 0 { Some(First::Nothing) } else { detail.and_then(|it| it.first) };
         // A record may have no timestamp.
         let age = |at_ms: i64| (at_ms >= 0).then(|| (survey.at_ms - at_ms).max(0) as f64 / 1000.0);
         let is_held = survey.hold(&group.name, &topic).is_some_and(|(growth, gate)| {
@@ -172,16 +184,21 @@ impl Assessment {
         let evidence = Evidence {
             points: detail.map_or(&[], |detail| &detail.points),
             committed: lag.committed.unwrap_or(0),
-            seconds_behind: first_unread_ms.and_then(|at_ms| at_ms.map_or(Some(0.0), age)),
-            has_members: !group.info.members.is_empty(),
+            seconds_behind: first.and_then(|first| match first {
+                First::Nothing => Some(0.0),
+                First::Record(at_ms) | First::OpenTransaction(at_ms) => age(at_ms),
+            }),
+            has_members: owner.is_some() || group.is_reading(&topic),
             is_starting: first_membership_ms.is_some_and(|at_ms| at_ms > survey.at_ms - self.window_ms),
             is_held,
             now_ms: survey.at_ms,
             window_ms: self.window_ms,
         };
         let verdict = match (lag.committed, evidence.verdict()) {
+            // Some clients stop before a transaction's marker, which retention then deletes with all the rest.
+            (Some(committed), _) if committed.saturating_add(1) == lag.start && lag.start == lag.end => Verdict::Ok,
             (Some(committed), _) if committed < lag.start => Verdict::Overtaken,
-            _ if first_unread_ms == Some(None) => Verdict::Ok,
+            _ if first == Some(First::Nothing) => Verdict::Ok,
             (None, Verdict::Behind) => Verdict::NoCommit,
             (_, verdict) => verdict,
         };
@@ -199,6 +216,7 @@ impl Assessment {
                 .filter(|_| verdict == Verdict::CatchingUp)
                 .map(|it| (lag.behind() as f64 / -it).ceil()),
             verdict,
+            awaits_transaction: matches!(first, Some(First::OpenTransaction(_))),
             member: owner.map(|owner| owner.id.clone()),
             client_id: owner.map(|owner| owner.client_id.clone()),
             host: owner.map(|owner| owner.host.trim_start_matches('/').into()),
@@ -212,36 +230,4 @@ impl Found {
             details.iter_mut().map(|(&partition, detail)| (TopicPartition::new(topic.clone(), partition), detail))
         })
     }
-}
-
-/// The timestamp of the first record in each of these extents, by where the extent starts.
-async fn first_timestamps(
-    client: &Client,
-    wanted: Vec<(TopicPartition, std::ops::Range<i64>)>,
-    times: &mut HashMap<(TopicPartition, i64), Option<i64>>,
-) -> Result<()> {
-    for layer in layers(wanted.into_iter().map(|(id, offsets)| (id, (offsets.start, offsets.end)))) {
-        let extents: Extents = layer.iter().map(|(id, &(start, end))| (id.clone(), start..end)).collect();
-        let scanning = client.scan(extents, |record| {
-            times.extend(
-                layer.get(record.source()).map(|it| ((record.source().clone(), it.0), Some(record.timestamp()))),
-            );
-            Step::Skip
-        });
-        scanning.await?;
-        layer.into_iter().for_each(|(id, (start, _))| _ = times.entry((id, start)).or_default());
-    }
-    Ok(())
-}
-
-/// A request can name a partition only once, so questions about one partition go in different layers.
-fn layers<Q: Ord>(questions: impl Iterator<Item = (TopicPartition, Q)>) -> Vec<BTreeMap<TopicPartition, Q>> {
-    let mut by_partition = HashMap::<_, std::collections::BTreeSet<_>>::default();
-    questions.for_each(|(id, question)| _ = by_partition.entry(id).or_default().insert(question));
-    let mut layers = Vec::new();
-    layers.resize_with(by_partition.values().map(|questions| questions.len()).max().unwrap_or(0), BTreeMap::new);
-    for (id, questions) in by_partition {
-        layers.iter_mut().zip(questions).for_each(|(layer, question)| drop(layer.insert(id.clone(), question)));
-    }
-    layers
 }

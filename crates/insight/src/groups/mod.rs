@@ -3,6 +3,7 @@
 mod lag;
 mod offsets_log;
 pub mod rebalances;
+mod unread;
 mod verdict;
 
 pub use lag::{Assessment, PartitionLag, WINDOW};

@@ -1,7 +1,6 @@
 //! Reads groups' commits and memberships back from `__consumer_offsets`, which has one format on ordlog and on Kafka.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use ordlog_client::{Client, Extents, Offset, Result, Step, TopicPartition};
@@ -21,13 +20,12 @@ pub enum Entry<'a> {
     Membership(Option<&'a [u8]>),
 }
 
-/// Gives `each` the entries of these groups with their times, in order for each group. Tells, for each group that it
-/// has read to the end, from when on it has.
+/// Gives `each` the entries of these groups with their times, in order for each group. Tells from when on it has read
+/// each group's.
 pub async fn read<'a>(
     client: &Client,
     groups: &HashSet<&'a str>,
     since_ms: i64,
-    time: Duration,
     mut each: impl FnMut(&'a str, i64, Entry),
 ) -> Result<HashMap<&'a str, i64>> {
     let admin = client.admin();
@@ -59,7 +57,7 @@ pub async fn read<'a>(
         each(group, record.timestamp(), entry);
         Step::Next
     });
-    let Ok(scanned) = tokio::time::timeout(time, scanning).await else { return Ok(HashMap::default()) };
+    scanning.await?;
     let covered = |&group: &&'a str| Some((group, (*covered_ms.get(&partition_for(group, count))?)?));
-    scanned.map(|()| groups.iter().filter_map(covered).collect())
+    Ok(groups.iter().filter_map(covered).collect())
 }

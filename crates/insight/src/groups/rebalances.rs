@@ -1,7 +1,6 @@
 //! A group's past rebalances, and the words for them.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use ordlog_client::{Cause, Client, ErrorCode, Move, RebalanceReport, Result, Trigger};
@@ -12,30 +11,33 @@ use crate::words::ranges;
 
 /// Those that ended since then, oldest first. Apache Kafka keeps only each generation's members, and only until it
 /// compacts them, so there nothing is known of why a member went or how long anything took.
-pub async fn of(
-    client: &Client,
-    groups: &[&str],
-    since_ms: i64,
-    time: Duration,
-) -> Result<BTreeMap<String, Vec<RebalanceReport>>> {
+pub async fn of(client: &Client, groups: &[&str], since_ms: i64) -> Result<BTreeMap<String, Vec<RebalanceReport>>> {
     let only = if let [group] = groups { Some(*group) } else { None };
     if let Some(rebalances) = client.admin().rebalances(only, since_ms).await? {
         return Ok(rebalances);
     }
-    let mut stories = HashMap::<_, (Chronicle, History)>::default();
+    let mut stories = HashMap::<_, (Chronicle, History, bool)>::default();
     let groups: HashSet<_> = groups.iter().copied().collect();
-    let reading = offsets_log::read(client, &groups, since_ms, time, |group, at_ms, entry| {
-        if let Entry::Membership(Some(value)) = entry
-            && let Ok(record) = GroupRecord::parse(value)
-        {
-            let (chronicle, history) = stories.entry(group).or_default();
-            chronicle.infer(at_ms, record).into_iter().for_each(|report| history.push(report));
+    let reading = offsets_log::read(client, &groups, since_ms, |group, at_ms, entry| {
+        let (chronicle, history, was_running) = stories.entry(group).or_default();
+        match entry {
+            Entry::Commit { .. } => *was_running = true,
+            Entry::Membership(value) => {
+                let record = value.and_then(|value| GroupRecord::parse(value).ok());
+                record
+                    .and_then(|it| chronicle.infer(at_ms, it, *was_running))
+                    .into_iter()
+                    .for_each(|it| history.push(it));
+            }
         }
     });
     match reading.await {
         // Kafka creates the topic for its first group.
         Err(error) if error.code() != Some(ErrorCode::UnknownTopicOrPartition) => Err(error),
-        _ => Ok(stories.into_iter().map(|(group, (_, history))| (group.to_owned(), history.since(since_ms))).collect()),
+        _ => Ok(stories
+            .into_iter()
+            .map(|(group, (_, history, _))| (group.to_owned(), history.since(since_ms)))
+            .collect()),
     }
 }
 
@@ -52,6 +54,7 @@ pub fn tell(Trigger { cause, member, detail }: &Trigger) -> String {
         Cause::TopicGrew => return format!("topic {detail} grew"),
         Cause::GroupTooLarge => "the group is larger than group.max.size".into(),
         Cause::StoreFailed => "the broker could not store the assignment".into(),
+        Cause::Unrecorded => "the generation before is not on record, so neither are the cause and the moves".into(),
         Cause::Gone => format!("{who} left or timed out"),
     };
     if detail.is_empty() { story } else { format!("{story} ({detail})") }

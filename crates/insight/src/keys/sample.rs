@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ordlog_client::{Client, Extents, KeyHash, Record, Result, Step};
+use ordlog_client::{Client, Error, Extents, KeyHash, Record, Step};
 use serde::Serialize;
 use smallvec::SmallVec;
 
@@ -22,11 +22,16 @@ const MOST_KEYS_TO_INFER: usize = 200;
 #[derive(Default)]
 pub struct Sample {
     pub records: u64,
+    /// Of keys and values, before compression.
+    pub bytes: u64,
     pub null_keys: u64,
     pub keys_without_idempotence: u64,
     pub keys: HashMap<Box<[u8]>, SmallVec<[Sighting; 1]>>,
     /// For each partition: the offsets that it stands for, and the records read.
     shares: HashMap<i32, (i64, u64)>,
+    /// The oldest timestamp outside partition 0.
+    spread_since_ms: Option<i64>,
+    is_complete: bool,
 }
 
 /// A key in one partition.
@@ -35,6 +40,7 @@ pub struct Sighting {
     pub partition: i32,
     pub records: u32,
     pub newest_offset: i64,
+    newest_ms: i64,
 }
 
 /// What has put a sample's keys where they are.
@@ -56,13 +62,13 @@ pub struct Forecast {
 }
 
 /// Reads about `wanted` records of each topic: the newest of each partition, in proportion to its extent. It gives what
-/// it has when `time` is up.
+/// it has when `time` is up, and the first failure.
 pub async fn take(
     client: &Client,
     topics: Vec<Extents>,
     wanted: u32,
     time: Duration,
-) -> Result<BTreeMap<Arc<str>, Sample>> {
+) -> (BTreeMap<Arc<str>, Sample>, Option<Error>) {
     let (mut samples, mut tails) = (BTreeMap::<Arc<str>, Sample>::new(), Extents::new());
     for extents in topics {
         let share = (f64::from(wanted) / size(&extents).max(1) as f64).min(1.0);
@@ -77,14 +83,21 @@ pub async fn take(
         bytes += samples.get_mut(record.topic()).map_or(0, |sample| sample.add(record));
         if bytes < MOST_KEY_BYTES { Step::Next } else { Step::Stop }
     });
-    tokio::time::timeout(time, scanning).await.unwrap_or(Ok(()))?;
-    Ok(samples)
+    let outcome = tokio::time::timeout(time, scanning).await;
+    let is_complete = matches!(outcome, Ok(Ok(()))) && bytes < MOST_KEY_BYTES;
+    samples.values_mut().for_each(|sample| sample.is_complete = is_complete);
+    (samples, outcome.ok().and_then(Result::err))
 }
 
 impl Sample {
     /// Tells how much memory that took.
     fn add(&mut self, record: &Record) -> usize {
-        let (partition, newest_offset) = (record.partition(), record.offset());
+        let (partition, newest_offset, newest_ms) = (record.partition(), record.offset(), record.timestamp());
+        if partition > 0 {
+            self.spread_since_ms = Some(self.spread_since_ms.unwrap_or(i64::MAX).min(newest_ms));
+        }
+        self.bytes +=
+            [record.raw_key(), record.raw_value()].into_iter().flatten().map(<[u8]>::len).sum::<usize>() as u64;
         self.records += 1;
         self.shares.entry(partition).or_default().1 += 1;
         self.null_keys += u64::from(record.raw_key().is_none());
@@ -97,19 +110,21 @@ impl Sample {
         // A partition's records come in long runs, so its sighting is nearly always the last.
         match sightings.iter_mut().rev().find(|sighting| sighting.partition == partition) {
             Some(sighting) => {
-                *sighting = Sighting { partition, records: sighting.records + 1, newest_offset };
+                *sighting = Sighting { partition, records: sighting.records + 1, newest_offset, newest_ms };
                 0
             }
             None => {
-                sightings.push(Sighting { partition, records: 1, newest_offset });
+                sightings.push(Sighting { partition, records: 1, newest_offset, newest_ms });
                 key.len() + KEY_OVERHEAD
             }
         }
     }
 
-    /// Whether every partition with records was reached.
+    /// Whether nearly every partition with records was reached.
     pub fn is_whole(&self) -> bool {
-        self.shares.values().filter(|&&(offsets, read)| offsets > 0 && read == 0).count() <= self.shares.len() / 10
+        self.is_complete
+            || self.shares.values().filter(|&&(offsets, read)| offsets > 0 && read == 0).count()
+                <= self.shares.len() / 10
     }
 
     /// How many of the topic's records a sighting stands for.
@@ -169,6 +184,14 @@ impl Sample {
             rest.retain(|(key, sighting)| !fits(hash, counts, key, sighting));
             placement.hashes.push((hash, found));
         }
+        // Every hash fits a single partition, so only time can tell that the topic had just one.
+        let is_early = |sighting: &Sighting| sighting.partition == 0 && Some(sighting.newest_ms) < self.spread_since_ms;
+        if placement.hashes.len() < 2 && rest.iter().any(|(_, sighting)| is_early(sighting)) {
+            let later: Vec<_> = self.sightings().filter(|(_, sighting)| !is_early(sighting)).collect();
+            if KeyHash::ALL.into_iter().any(|hash| later.iter().all(|(key, it)| fits(hash, counts, key, it))) {
+                return Placement { inferred_counts: vec![1], ..placement };
+            }
+        }
         let (Some(&(hash, _)), Some(&present)) = (placement.hashes.first(), counts.iter().max()) else {
             return placement;
         };
@@ -212,7 +235,7 @@ mod tests {
     use super::*;
 
     fn placed(keys: usize, mut place: impl FnMut(&[u8]) -> Vec<i32>) -> Sample {
-        let sighting = |partition| Sighting { partition, records: 1, newest_offset: 0 };
+        let sighting = |partition| Sighting { partition, records: 1, newest_offset: 0, newest_ms: 0 };
         let keys = (0..keys).map(|key| format!("acc-{key}").into_bytes());
         Sample {
             keys: keys.map(|key| (key.as_slice().into(), place(&key).into_iter().map(sighting).collect())).collect(),

@@ -86,7 +86,7 @@ impl Doctor {
         for group in &self.groups {
             client.admin().group(group).await?;
         }
-        let survey = Survey::take(&client.admin(), scope).await?;
+        let survey = Survey::take(&client, scope).await?;
         let mut found = doctor::examine(&client, &survey, self.window.window).await?;
         found.findings.retain(|finding| !self.ignore.iter().any(|rule| rule == finding.rule.name()));
         Ok(found)

@@ -112,7 +112,11 @@ async fn balances_are_exact_and_never_negative(database: Database) {
             Duration::from_millis(if round % 3 == 1 { 2 * SESSION_MS } else { 0 } + random.u64(..SESSION_MS / 2));
         let fault = if round % 3 == 1 || round % 3 == 2 && random.bool() { Signal::STOP } else { Signal::KILL };
         println!("{fault:?} to member {victim} for {pause:?}, at {count} of {} events", bank.events);
-        assert!(!members[victim].stderr().contains("error: "), "{}", members[victim].stderr());
+        assert!(
+            !members[victim].stderr().lines().any(|line| line.starts_with("error: ")),
+            "{}",
+            members[victim].stderr()
+        );
         signal(&members[victim], fault);
         bank.publish(half).await;
         sleep(pause).await;

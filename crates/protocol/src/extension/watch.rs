@@ -28,7 +28,8 @@ pub struct Habits {
 
 impl Habits {
     pub fn hash(&self) -> Option<KeyHash> {
-        KeyHash::ALL.into_iter().find(|&hash| self.is_hash_certain && self.may_use(hash))
+        let mut left = KeyHash::ALL.into_iter().filter(|&hash| self.may_use(hash));
+        left.next().filter(|_| self.is_hash_certain && left.next().is_none())
     }
 
     pub fn may_use(&self, hash: KeyHash) -> bool {
@@ -84,6 +85,8 @@ pub enum Cause {
     StoreFailed,
     /// It is no longer a member, and the broker does not say why.
     Gone,
+    /// The generation before it is not known. Every partition of an eager group then counts as paused.
+    Unrecorded,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,16 +1,12 @@
 //! `ordlog group history`
 
-use std::time::Duration;
-
 use clap::Args;
-use ordlog_client::{Client, RebalanceReport};
+use ordlog_client::{Cause, Client, RebalanceReport};
 use ordlog_insight::groups::rebalances;
 use ordlog_insight::words::duration;
 
 use crate::client::Outcome;
 use crate::client::output::{counted, note, printable, report, timestamp};
-
-const TIME: Duration = Duration::from_secs(60);
 
 /// List a group's rebalances: who caused each and why, what moved, and for how long it had no owner
 #[derive(Args)]
@@ -25,9 +21,12 @@ pub struct History {
 impl History {
     pub async fn run(self, client: &Client, json: bool) -> Outcome {
         client.admin().group(&self.group).await?;
-        let all = rebalances::of(client, &[&self.group], 0, TIME).await?.remove(&self.group).unwrap_or_default();
+        let all = rebalances::of(client, &[&self.group], 0).await?.remove(&self.group).unwrap_or_default();
         if client.admin().nodes().await?.is_none() {
-            note("This cluster is not ordlog: it keeps no causes or durations, and compacts older rebalances away.");
+            note(
+                "This cluster is not ordlog: it keeps no causes or durations, and compacts older rebalances away. \
+                 Those under group.protocol=consumer are not shown.",
+            );
         }
         let newest = &all[all.len().saturating_sub(self.last)..];
         let text = match newest {
@@ -47,7 +46,8 @@ fn describe(report: &RebalanceReport) -> String {
             .filter(|&ms| ms > 0)
             .map(|ms| format!("took {}", time(ms))),
     );
-    let paused = (report.paused > 0).then(|| format!("{} that did not move", counted(report.paused, "partition")));
+    let paused = (report.paused > 0 && report.triggers.iter().all(|it| it.cause != Cause::Unrecorded))
+        .then(|| format!("{} that did not move", counted(report.paused, "partition")));
     let sections = [
         ("cause", rebalances::causes(report)),
         ("moved", rebalances::moves(report)),

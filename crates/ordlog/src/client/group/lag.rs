@@ -53,12 +53,14 @@ impl ShowLag {
 
     async fn show(&self, client: &Client, json: bool, before: &str) -> Outcome {
         let is_all = self.groups.is_empty();
-        let survey =
-            Survey::take(&client.admin(), if is_all { Scope::All } else { Scope::Groups(&self.groups) }).await?;
+        let survey = Survey::take(client, if is_all { Scope::All } else { Scope::Groups(&self.groups) }).await?;
+        let survey = if is_all { survey } else { survey.whole()? };
         if let Some(missing) = self.groups.iter().find(|&name| !survey.groups.contains_key(name)) {
             return refuse(format!("group {missing}: it does not exist"));
         }
         let assessment = Assessment::take(client, &survey, self.window.window, TIME).await;
+        let gaps = survey.failures.iter().map(ToString::to_string).chain(assessment.gaps.clone());
+        gaps.for_each(|gap| tracing::warn!("{gap}"));
         let columns = ["group", "topic", "partition", "lag", "behind", "trend", "caught_up_in", "verdict", "client"];
         let (mut details, mut totals) =
             (Table::new(columns, []), Table::new(["group", "members", "lag", "behind", "verdict"], []));

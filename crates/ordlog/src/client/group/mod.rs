@@ -6,7 +6,7 @@ mod lag;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::{Args, Subcommand};
-use ordlog_client::{Admin, ErrorCode, Lag, Offset, TopicPartition};
+use ordlog_client::{Admin, Client, ErrorCode, Lag, Offset, TopicPartition};
 use ordlog_insight::{Scope, Survey};
 use serde_json::json;
 
@@ -82,7 +82,7 @@ impl Group {
         let client = self.common.connect().await?;
         let (admin, json) = (client.admin(), self.common.json);
         match self.verb {
-            Verb::List => list(&admin, json).await,
+            Verb::List => list(&client, json).await,
             Verb::Describe { group } => describe(&admin, &group, json).await,
             Verb::Lag(lag) => lag.run(&client, json).await,
             Verb::History(history) => history.run(&client, json).await,
@@ -97,8 +97,9 @@ fn total(lags: &BTreeMap<TopicPartition, Lag>) -> i64 {
     lags.values().map(Lag::behind).fold(0, i64::saturating_add)
 }
 
-async fn list(admin: &Admin, json: bool) -> Outcome {
-    let survey = Survey::take(admin, Scope::All).await?;
+async fn list(client: &Client, json: bool) -> Outcome {
+    let survey = Survey::take(client, Scope::All).await?;
+    survey.failures.iter().for_each(|error| tracing::warn!("{error}"));
     let rows =
         survey.groups.values().map(|group| [json!(group.name), json!(group.info.state), json!(survey.lag(group))]);
     let table = Table::new(["group", "state", "lag"], rows);

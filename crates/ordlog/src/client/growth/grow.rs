@@ -41,7 +41,7 @@ pub struct Grow {
 impl Grow {
     pub async fn run(self, client: &Client, json: bool) -> Outcome {
         let (admin, name, to) = (client.admin(), self.topic.as_str(), self.to);
-        let survey = Survey::take(&admin, Scope::Topics(&[name])).await?;
+        let survey = Survey::take(client, Scope::Topics(&[name])).await?.whole()?;
         let Some(topic) = survey.topics.values().next() else { return refuse(format!("{name} has been deleted")) };
         let from = topic.count();
         if to <= from {

@@ -57,7 +57,7 @@ impl Migrate {
         if old == new {
             return refuse("the new topic needs another name");
         }
-        let readers = Survey::take(&client.admin(), Scope::Topics(&[old])).await?.groups;
+        let readers = Survey::take(client, Scope::Topics(&[old])).await?.whole()?.groups;
         if let Some(group) = self.groups.iter().find(|&group| !readers.contains_key(group)) {
             return refuse(format!("group {group} does not read {old}"));
         }
@@ -108,7 +108,7 @@ impl Migrate {
         known: &mut BTreeSet<String>,
     ) -> Outcome<Progress> {
         let admin = client.with(|config| config.isolation(Isolation::ReadUncommitted)).admin();
-        let survey = Survey::take(&admin, Scope::Topics(&[&self.old, &self.new])).await?;
+        let survey = Survey::take(client, Scope::Topics(&[&self.old, &self.new])).await?.whole()?;
         // After the commits, so that no group seems to have drained a topic that has had more since.
         let topic = admin.topic(&self.old).await?;
         let extents = extents(&admin, &topic).await?;
