@@ -65,3 +65,41 @@ fn a_closed_pipe_ends_it_quietly() {
     let done = shell.run("ordlog consume t | head -n 1");
     assert_eq!((done.status, &*done.out, &*done.err), (0, "1\n", ""));
 }
+
+/// Writes each of these values for each of 50 keys.
+fn write_keys(shell: &Shell, values: std::ops::Range<u32>) {
+    shell.write("in", values.flat_map(|value| (0..50).map(move |key| format!("{key}:{value}\n"))).collect::<String>());
+    shell.out("ordlog produce t in -K :");
+}
+
+#[test]
+fn keys_stay_in_order_through_growths_without_a_group() {
+    let shell = Shell::new();
+    shell.out("ordlog topic create t -p 2");
+    write_keys(&shell, 0..400);
+    for (count, values) in [(4, 400..450), (5, 450..460), (10, 460..470)] {
+        shell.out(&format!("ordlog topic grow t --to {count} --execute"));
+        write_keys(&shell, values);
+    }
+    for flags in ["-e", "-c 23500", "-o s@0 -o e@4000000000000"] {
+        let mut next = [0; 50];
+        for line in shell.out(&format!("ordlog consume t -K : -X max.partition.fetch.bytes=1000 {flags}")).lines() {
+            let (key, value) = line.split_once(':').unwrap();
+            let next = &mut next[key.parse::<usize>().unwrap()];
+            assert_eq!(value, next.to_string(), "key {key} with {flags}");
+            *next += 1;
+        }
+        assert_eq!(next, [470; 50], "{flags}");
+    }
+}
+
+#[test]
+fn following_from_a_place_reads_added_partitions() {
+    let shell = Shell::new();
+    shell.out("ordlog topic create t -p 1 && seq 5 | ordlog produce t");
+    let mut follower = shell.start("exec ordlog consume t -o -1 -c 51 -X metadata.max.age.ms=200 >seen");
+    shell.out("until grep -qs 5 seen; do sleep 0.01; done; ordlog topic grow t --to 2 --execute");
+    write_keys(&shell, 7..8);
+    assert!(follower.exit().success());
+    assert_eq!(shell.out("uniq seen"), "5\n7\n");
+}

@@ -45,6 +45,18 @@ fn only_a_2xx_reply_finishes_a_record() {
 }
 
 #[test]
+fn a_2xx_reply_finishes_a_record_although_its_body_stalls() {
+    let (shell, listener) = (Shell::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    shell.out("ordlog topic create a -p 1 && printf '%s\\n' k:one k:two | ordlog produce a -K :");
+    let address = listener.local_addr().unwrap();
+    let _running = shell.start(&format!("exec ordlog consume a -g g --post http://{address}/hook --timeout 0.9"));
+    let (stalled, _) = listener.accept().unwrap();
+    (&stalled).read_exact(&mut [0]).unwrap();
+    write!(&stalled, "HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\n").unwrap();
+    assert_eq!(answer(&listener, 200), ("1".into(), "two".into()));
+}
+
+#[test]
 fn options_that_would_be_ignored_are_refused() {
     let shell = Shell::new();
     for options in

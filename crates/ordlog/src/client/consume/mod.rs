@@ -1,5 +1,6 @@
 //! `ordlog consume`
 
+mod eras;
 mod layout;
 mod post;
 
@@ -9,6 +10,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use clap::Args;
+use eras::Eras;
 use indicatif::ProgressBar;
 use layout::Layout;
 use ordlog_client::{
@@ -23,6 +25,8 @@ use super::{Common, Failure, Outcome, interruption, output, refuse, topic};
 
 /// Each poll is one write, so this many make writes of a good size.
 const RECORDS_PER_WRITE: usize = 2000;
+
+type Offsets = BTreeMap<TopicPartition, i64>;
 
 const EXAMPLES: &str = r"Format:
   %s value   %S its length, or -1 for null   %R that length as 4 big-endian bytes
@@ -83,6 +87,12 @@ enum Bound {
     Stored,
 }
 
+impl Bound {
+    fn is_until(&self) -> bool {
+        matches!(self, Self::Until(_))
+    }
+}
+
 fn bound(text: &str) -> Result<Bound, String> {
     match text.strip_prefix("e@") {
         Some(time) => parse_time(time).map(Bound::Until),
@@ -117,6 +127,7 @@ impl Consume {
             Some(time) => admin.offsets(partitions.clone(), Offset::Time(time)).await?,
             None => BTreeMap::new(),
         };
+        let (mut consumer, starts) = self.open(&client, from, &partitions).await?;
         let mut printer = Printer {
             out: io::stdout().as_fd().try_clone_to_owned().map_err(Failure::Output)?.into(),
             buffer: Vec::new(),
@@ -127,16 +138,28 @@ impl Consume {
             left: self.count.unwrap_or(usize::MAX),
             progress: self.progress(&client, from, &partitions).await?,
             exits: self.exit || until.is_some(),
+            starts,
             stops,
+            eras: self.group.is_none().then(|| Eras::new(admin, self.follows_topics())),
         };
-        let mut consumer = self.open(&client, from, &partitions).await?;
         let printed = printer.print_all(&mut consumer, &interruption()?).await;
         printer.progress.finish_and_clear();
         consumer.close().await?;
         printed
     }
 
-    async fn open(&self, client: &Client, from: Option<Place>, partitions: &[TopicPartition]) -> Outcome<Consumer> {
+    fn follows_topics(&self) -> bool {
+        self.group.is_some() || self.partitions.is_empty() && !self.exit && !self.offsets.iter().any(Bound::is_until)
+    }
+
+    /// Also gives the offsets at which partitions start, where `auto.offset.reset` cannot say it.
+    async fn open(
+        &self,
+        client: &Client,
+        from: Option<Place>,
+        partitions: &[TopicPartition],
+    ) -> Outcome<(Consumer, Offsets)> {
+        let mut starts = Offsets::new();
         let reset = match from {
             None => None,
             Some(Place::Absolute(Offset::Start)) => Some(OffsetReset::Earliest),
@@ -145,17 +168,16 @@ impl Consume {
                 return refuse("a group resumes from its commits: move them with `ordlog group seek`");
             }
             Some(place) => {
-                let mut consumer = client.assign(partitions.to_vec())?;
-                for (partition, offset) in place.find(&client.admin(), partitions).await? {
-                    consumer.seek(&partition, Offset::At(offset))?;
-                }
-                return Ok(consumer);
+                starts = place.find(&client.admin(), partitions).await?;
+                // All of a partition that is added later comes after that place.
+                Some(OffsetReset::Earliest)
             }
         };
         let client = client.with(|config| reset.into_iter().fold(config, Config::offset_reset));
         let whole_topics = Subscription::topics(self.topics.iter().map(String::as_str));
-        let follows_topics = self.group.is_some() || self.partitions.is_empty() && !self.exit;
-        Ok(if follows_topics { client.subscribe(whole_topics)? } else { client.assign(partitions.to_vec())? })
+        let consumer =
+            if self.follows_topics() { client.subscribe(whole_topics)? } else { client.assign(partitions.to_vec())? };
+        Ok((consumer, starts))
     }
 
     async fn progress(
@@ -195,15 +217,22 @@ struct Printer {
     null: &'static [u8],
     left: usize,
     exits: bool,
+    /// Where partitions start that have not been assigned yet.
+    starts: Offsets,
     /// The offsets before which partitions end early.
-    stops: BTreeMap<TopicPartition, i64>,
+    stops: Offsets,
+    eras: Option<Eras>,
     progress: ProgressBar,
 }
 
 impl Printer {
     async fn print_all(&mut self, consumer: &mut Consumer, interruption: &CancellationToken) -> Outcome {
         let mut ended = BTreeSet::new();
+        self.place(consumer.assignment(), consumer)?;
         while self.left > 0 {
+            if let Some(eras) = &mut self.eras {
+                interruption.run_until_cancelled(eras.steer(consumer, &ended)).await.transpose()?;
+            }
             let Some(event) = interruption.run_until_cancelled(consumer.next_event()).await else { break };
             let newly_ended = match event? {
                 Event::Records(records) => self.print(&records)?,
@@ -216,6 +245,7 @@ impl Printer {
                 }
                 Event::Rebalance(Rebalance::Assigned(partitions)) => {
                     ended.retain(|partition| !partitions.contains(partition));
+                    self.place(partitions, consumer)?;
                     continue;
                 }
                 _ => continue,
@@ -232,6 +262,13 @@ impl Printer {
         Ok(())
     }
 
+    fn place(&mut self, partitions: Vec<TopicPartition>, consumer: &mut Consumer) -> Outcome {
+        for (partition, offset) in partitions.iter().filter_map(|partition| self.starts.remove_entry(partition)) {
+            consumer.seek(&partition, Offset::At(offset))?;
+        }
+        Ok(())
+    }
+
     /// Records are finished only once they are written. Gives the partitions that have passed their stop.
     fn print(&mut self, records: &Records) -> Outcome<BTreeSet<TopicPartition>> {
         let (mut stopped, mut printed) = (BTreeSet::new(), 0);
@@ -239,6 +276,8 @@ impl Printer {
         for record in records {
             if printed == self.left {
                 break;
+            } else if self.eras.as_mut().is_some_and(|eras| eras.holds_back(&record)) {
+                continue;
             } else if self.stops.get(record.source()).is_some_and(|&stop| record.offset() >= stop) {
                 stopped.insert(record.source().clone());
             } else {

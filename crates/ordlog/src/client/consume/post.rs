@@ -1,20 +1,26 @@
 //! `ordlog consume --post`
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use clap::Args;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 use hyper::{Request, Uri};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use ordlog_client::Bytes;
 use ordlog_client::processor::{HandlerError, Job};
+use tokio::sync::Semaphore;
 
 use crate::client::envelope::Envelope;
 use crate::client::processing::Processing;
 use crate::client::{Common, Outcome, refuse};
 
-/// A reply is read up to this size, so that its connection can be used again.
+/// A reply is read up to this size and for this long, so that its connection can be used again.
 const MAX_REPLY: usize = 64 << 10;
+const REPLY_TIME: Duration = Duration::from_secs(1);
 const QUOTED_CHARACTERS: usize = 200;
 
 #[derive(Args)]
@@ -49,11 +55,18 @@ impl Post {
         let client = common.connect().await?;
         client.admin().topic(topic).await?;
         let processor = self.processing.processor(&client, topic, group)?;
-        Ok(processor.concurrency(self.concurrency).run(move |job| deliver(http.clone(), url.clone(), job)).await?)
+        let readers = Arc::new(Semaphore::new(self.concurrency.min(Semaphore::MAX_PERMITS)));
+        let handler = move |job| deliver(http.clone(), url.clone(), readers.clone(), job);
+        Ok(processor.concurrency(self.concurrency).run(handler).await?)
     }
 }
 
-async fn deliver(http: Client<HttpConnector, Full<Bytes>>, url: Uri, job: Job) -> Result<(), HandlerError> {
+async fn deliver(
+    http: Client<HttpConnector, Full<Bytes>>,
+    url: Uri,
+    readers: Arc<Semaphore>,
+    job: Job,
+) -> Result<(), HandlerError> {
     let request = Request::post(url)
         .header("content-type", "application/json")
         .header("ordlog-version", i64::from(job.version()))
@@ -61,10 +74,21 @@ async fn deliver(http: Client<HttpConnector, Full<Bytes>>, url: Uri, job: Job) -
         .body(serde_json::to_vec(&Envelope::of_job(&job))?.into())?;
     let reply = http.request(request).await?;
     let status = reply.status();
-    let body = Limited::new(reply.into_body(), MAX_REPLY).collect().await.unwrap_or_default().to_bytes();
     if status.is_success() {
+        // The status has finished the record, whatever becomes of the body.
+        if let Ok(permit) = readers.try_acquire_owned() {
+            tokio::spawn(async move {
+                read(reply.into_body()).await;
+                drop(permit);
+            });
+        }
         return Ok(());
     }
+    let body = read(reply.into_body()).await.unwrap_or_default();
     let quote: String = String::from_utf8_lossy(&body).chars().take(QUOTED_CHARACTERS).collect();
     Err(format!("the endpoint answered {status}: {quote:?}").into())
+}
+
+async fn read(body: Incoming) -> Option<Bytes> {
+    Some(tokio::time::timeout(REPLY_TIME, Limited::new(body, MAX_REPLY).collect()).await.ok()?.ok()?.to_bytes())
 }
