@@ -16,18 +16,23 @@ const HANDLERS: usize = 1000;
 const WARM_UP: Duration = Duration::from_millis(500);
 const WINDOW: Duration = Duration::from_secs(3);
 const WORK: Duration = Duration::from_millis(5);
+/// Tokio's timer is a millisecond late on average, so asking it for this makes a handler that takes about `WORK`.
+const SHORTENED_WORK: Duration = Duration::from_millis(4);
 
 type Outcome<T = ()> = Result<T, HandlerError>;
 
 static HANDLED: AtomicU64 = AtomicU64::new(0);
+static SLEPT_NANOS: AtomicU64 = AtomicU64::new(0);
 
 fn count() -> Outcome {
     HANDLED.fetch_add(1, Ordering::Relaxed);
     Ok(())
 }
 
-async fn work() -> Outcome {
-    sleep(WORK).await;
+async fn work(time: Duration) -> Outcome {
+    let start = Instant::now();
+    sleep(time).await;
+    SLEPT_NANOS.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
     count()
 }
 
@@ -50,7 +55,8 @@ async fn main() -> Outcome {
     let rate = match load.as_str() {
         "fill" => return fill(&client, &topic).await,
         "empty" => measure(&stop, processor.run(async |_| count())).await?,
-        "5ms" => measure(&stop, processor.run(|_| work())).await?,
+        "5ms" => measure(&stop, processor.run(|_| work(WORK))).await?,
+        "5ms-mean" => measure(&stop, processor.run(|_| work(SHORTENED_WORK))).await?,
         "5ms-timer-alone" => measure(&stop, timer_alone(&stop)).await?,
         "postgres-single" => measure(&stop, processor.max_batch(1).run_postgres(accounts().await?, deposit)).await?,
         "postgres" => measure(&stop, processor.run_postgres(accounts().await?, deposit)).await?,
@@ -59,7 +65,9 @@ async fn main() -> Outcome {
         }
         other => return Err(format!("{other} is not a load").into()),
     };
-    println!("{load:24}{rate:>10.0} records/s");
+    let slept = SLEPT_NANOS.load(Ordering::Relaxed) as f64 / 1e6 / HANDLED.load(Ordering::Relaxed) as f64;
+    let note = if slept > 0.0 { format!(", and a handler took {slept:.2} ms") } else { String::new() };
+    println!("{load:24}{rate:>10.0} records/s{note}");
     Ok(())
 }
 
@@ -88,7 +96,7 @@ async fn accounts() -> Outcome<Postgres> {
 async fn timer_alone(stop: &CancellationToken) -> Result<(), ProcessError> {
     let stop = Arc::new(stop.clone());
     for stop in std::iter::repeat_n(stop.clone(), HANDLERS) {
-        tokio::spawn(async move { while !stop.is_cancelled() && work().await.is_ok() {} });
+        tokio::spawn(async move { while !stop.is_cancelled() && work(WORK).await.is_ok() {} });
     }
     stop.cancelled().await;
     Ok(())

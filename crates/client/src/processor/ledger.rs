@@ -68,6 +68,10 @@ impl Ledger {
         }
     }
 
+    pub fn position(&self) -> Option<i64> {
+        self.position
+    }
+
     pub fn finish(&mut self, offset: i64) {
         let Some(index) = self.find(offset) else { return };
         self.entries[index].1 = true;

@@ -36,6 +36,7 @@ mod scheduler;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub mod sql;
 mod version;
+mod workers;
 
 use std::time::Duration;
 
@@ -47,8 +48,9 @@ pub use job::Job;
 pub use parking::{DeadLetters, ParkedKey};
 use policy::Policy;
 pub use policy::{Backoff, Exhausted, Order};
-use runner::{Concurrent, Runner};
+use runner::Runner;
 pub use version::{Version, Versioned};
+use workers::Workers;
 
 use crate::config::require;
 use crate::{Client, Raw, Topic};
@@ -134,7 +136,7 @@ impl<K: 'static, V: 'static> Processor<K, V> {
         H: Fn(Job<K, V>) -> F + Send + Sync + 'static,
         F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
-        let runner = Concurrent::new(&self.policy, move |job: Job| handler(job.typed()));
+        let runner = Workers::new(&self.policy, move |job: Job| handler(job.typed()));
         self.drive(runner).boxed()
     }
 

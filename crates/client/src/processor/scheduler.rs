@@ -173,6 +173,11 @@ impl<T: Weighed> Scheduler<T> {
         self.partitions.get(&tenure).is_some_and(|partition| partition.taken > 0)
     }
 
+    /// Every record before this is in its lane, or finished.
+    pub fn position(&self, tenure: Tenure) -> Option<i64> {
+        self.partitions.get(&tenure)?.ledger.position()
+    }
+
     pub fn bytes(&self, tenure: Tenure) -> usize {
         self.partitions.get(&tenure).map_or(0, |partition| partition.bytes)
     }

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -70,6 +71,10 @@ pub struct Desk<R> {
     pub scheduler: Scheduler<Work>,
     pub held: HashMap<Tenure, Held>,
     pub tasks: JoinSet<Done<R>>,
+    /// How many of them run handlers. The concurrency limits the others too.
+    pub workers: usize,
+    /// Has the driver ask the runner to catch up.
+    pub bell: Arc<Notify>,
     /// Partitions whose stored progress may differ from what is known here.
     pub doubted: BTreeSet<Tenure>,
     /// The first reason to stop.
@@ -79,8 +84,8 @@ pub struct Desk<R> {
 
 impl<R: Send + 'static> Desk<R> {
     pub fn new(policy: Policy) -> Self {
-        let (held, tasks, doubted, failure, hasher) = Default::default();
-        Self { policy, scheduler: Scheduler::new(), held, tasks, doubted, failure, hasher }
+        let (held, tasks, workers, bell, doubted, failure, hasher) = Default::default();
+        Self { policy, scheduler: Scheduler::new(), held, tasks, workers, bell, doubted, failure, hasher }
     }
 
     /// Keys with the same hash share a lane, which costs only parallelism.
@@ -97,12 +102,18 @@ impl<R: Send + 'static> Desk<R> {
         self.scheduler.push(self.lane(tenure, record.key(), record.offset), Work::Record(Arc::new(record)));
     }
 
-    /// Queues the replays that have been asked for.
+    /// Queues the replays that have been asked for. After a rewind, each waits for its key's earlier records.
     pub fn notice_replays(&mut self) {
         let mut wanted = Vec::new();
         for (&tenure, held) in &mut self.held {
-            let keys = held.claim.iter().flat_map(Claim::replays);
-            wanted.extend(keys.filter(|key| held.replaying.insert(key.clone())).map(|key| (tenure, key)));
+            let Some(claim) = &held.claim else { continue };
+            held.to_replay.extend(claim.new_replays());
+            let position = self.scheduler.position(tenure);
+            while held.to_replay.first().is_some_and(|(offset, _)| Some(*offset) <= position)
+                && let Some((_, key)) = held.to_replay.pop_first()
+            {
+                wanted.extend(held.replaying.insert(key.clone()).then_some((tenure, key)));
+            }
         }
         for (tenure, key) in wanted {
             self.scheduler.push(self.lane(tenure, key.as_deref(), 0), Work::Replay(Arc::new(key)));
@@ -131,7 +142,7 @@ impl<R: Send + 'static> Desk<R> {
 
     /// Takes the next lane whose front is for the handler, and sees to those on the way that are not.
     pub fn next_job(&mut self) -> Option<(LaneId, Job)> {
-        while self.tasks.len() < self.policy.concurrency {
+        while self.tasks.len().saturating_sub(self.workers) < self.policy.concurrency {
             let lane = self.scheduler.take()?;
             let (work, claim) = (self.scheduler.queue(lane).next()?, self.claim(lane));
             match (work, claim) {
@@ -164,6 +175,11 @@ impl<R: Send + 'static> Desk<R> {
         plain.skip(1).map(|record| Job::new(record.clone(), 1))
     }
 
+    /// Whether the record has been in the dead-letter topic, and so may have had its effect by a replay.
+    pub fn was_parked(&self, lane: LaneId, record: &Stored) -> bool {
+        record.replayed || self.claim(lane).is_some_and(|claim| claim.has_released(record))
+    }
+
     fn replay(&mut self, lane: LaneId, key: Arc<Key>) {
         match self.claim(lane).and_then(|claim| claim.next_to_replay(&key)) {
             Some(reading) => self.spawn_chore(lane, reading),
@@ -172,7 +188,6 @@ impl<R: Send + 'static> Desk<R> {
                     held.replaying.remove(&key);
                 }
                 self.scheduler.finish(lane, 1);
-                self.notice_replays();
             }
         }
     }

@@ -85,18 +85,18 @@ impl<R: Runner> Driver<R> {
         // Reading may have gone ahead in an earlier tenure, which has stored nothing if there is no checkpoint.
         let offset = start.checkpoint.as_ref().map(|checkpoint| checkpoint.offset);
         if let Some(offset) = offset.or(self.unstored.remove(&held.id)) {
-            held.next_offset = offset;
+            (held.next_offset, held.first_offset) = (offset, Some(offset));
             self.consumer.seek(&held.id, Offset::At(offset)).ok();
         }
         if let Some(checkpoint) = start.checkpoint {
             self.desk.scheduler.resume(tenure, checkpoint);
         }
-        self.desk.notice_replays();
     }
 
     fn forget(&mut self, id: &TopicPartition) {
         self.unstored.remove(id);
         if let Some(tenure) = self.tenures.remove(id) {
+            self.runner.cancel(&mut self.desk, tenure);
             self.desk.held.remove(&tenure);
             self.desk.scheduler.close(tenure);
         }
@@ -106,17 +106,17 @@ impl<R: Runner> Driver<R> {
     pub(super) fn reclaim_doubted(&mut self) {
         while let Some(tenure) = self.desk.doubted.pop_first() {
             let Some(held) = self.desk.held.get(&tenure) else { continue };
-            let (id, leaving) = (held.id.clone(), held.leaving);
-            let reached = self.desk.scheduler.checkpoint(tenure, &[]).map(|checkpoint| checkpoint.offset);
+            let (id, leaving, first_offset) = (held.id.clone(), held.leaving, held.first_offset);
             self.forget(&id);
             if !leaving {
-                self.unstored.extend(reached.map(|offset| (id.clone(), offset)));
+                self.unstored.extend(first_offset.map(|offset| (id.clone(), offset)));
                 self.claim(vec![id], RECLAIM_PAUSE);
             }
         }
     }
 
     pub(super) fn depart(&mut self, partitions: Vec<TopicPartition>, revocation: Option<Revocation>) {
+        self.runner.recall(&mut self.desk);
         for (id, tenure) in partitions.iter().filter_map(|id| self.tenures.get_key_value(id)) {
             self.consumer.pause(id).ok();
             self.desk.scheduler.drain(*tenure);

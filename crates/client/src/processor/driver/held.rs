@@ -1,11 +1,11 @@
 //! A partition that this member owns.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
 use crate::processor::parking::{Claim, Key};
+use crate::processor::runner::Fence;
 use crate::{Commit, Consumer, TopicPartition};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,21 +25,39 @@ pub struct Held {
     pub leaving: bool,
     /// No record may come before this.
     pub next_offset: i64,
+    /// That of the first record which it was given.
+    pub first_offset: Option<i64>,
     pub committed: Option<Commit>,
-    pub fence: i64,
+    pub fence: Fence,
     /// The offset that the database is known to have.
     pub stored: Option<i64>,
     /// Present if keys can be parked.
     pub claim: Option<Claim>,
+    /// Keys to replay, by the offset that must have been read first.
+    pub to_replay: BTreeSet<(i64, Key)>,
     pub replaying: BTreeSet<Key>,
-    /// Cancels its tasks. An `Arc` is cheaper to clone than the token.
-    pub ended: Arc<CancellationToken>,
+    /// Cancels its tasks.
+    pub ended: CancellationToken,
 }
 
 impl Held {
     pub fn new(id: TopicPartition) -> Self {
-        let (leaving, next_offset, committed, fence, stored, claim, replaying, ended) = Default::default();
-        Self { id, flow: Flow::Claiming, leaving, next_offset, committed, fence, stored, claim, replaying, ended }
+        let (leaving, next_offset, first_offset, committed, fence, stored) = Default::default();
+        let (flow, (claim, to_replay, replaying, ended)) = (Flow::Claiming, Default::default());
+        Self {
+            id,
+            flow,
+            leaving,
+            next_offset,
+            first_offset,
+            committed,
+            fence,
+            stored,
+            claim,
+            to_replay,
+            replaying,
+            ended,
+        }
     }
 
     /// Stops and resumes reading by whether it has more than its share of memory, and whether memory is short in all.

@@ -7,10 +7,12 @@ mod held;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
+use std::time::Duration;
 
 pub(super) use desk::{Desk, Done, Outcome};
 use futures_util::future::{BoxFuture, OptionFuture};
 use handover::{Commits, Departure};
+pub(super) use held::Flow;
 use tokio::task::JoinError;
 use tokio::time::{Instant, sleep_until};
 
@@ -22,6 +24,9 @@ use super::{DeadLetters, ProcessError};
 use crate::net::later;
 use crate::{Client, Consumer, Error, Event, Records, Result, Topic, TopicPartition};
 
+/// Even with enough work in hand the consumer is asked this often, for rebalances and for other partitions' records.
+const READ_INTERVAL: Duration = Duration::from_millis(20);
+
 pub(super) struct Driver<R: Runner> {
     client: Client,
     group: String,
@@ -30,11 +35,14 @@ pub(super) struct Driver<R: Runner> {
     desk: Desk<R::Report>,
     dead_letters: Option<DeadLetters>,
     tenures: BTreeMap<TopicPartition, Tenure>,
-    /// The first unfinished offset of each partition that is being claimed again.
+    /// Where each partition that is being claimed again had started.
     unstored: BTreeMap<TopicPartition, i64>,
     departures: VecDeque<Departure>,
     committing: Option<BoxFuture<'static, Result<Commits>>>,
     commit_at: Instant,
+    /// Present while there is no hurry to read.
+    read_at: Option<Instant>,
+    last_read: Instant,
     stopping: bool,
 }
 
@@ -59,6 +67,8 @@ impl<R: Runner> Driver<R> {
             unstored: BTreeMap::new(),
             departures: VecDeque::new(),
             committing: None,
+            read_at: None,
+            last_read: Instant::now(),
             stopping: false,
         })
     }
@@ -76,7 +86,8 @@ impl<R: Runner> Driver<R> {
             }
             tokio::select! {
                 Some(done) = self.desk.tasks.join_next() => self.conclude(done),
-                event = self.consumer.next_event(), if can_read => match event {
+                () = self.desk.bell.notified() => {}
+                event = self.consumer.next_event(), if can_read && self.read_at.is_none() => match event {
                     Ok(Event::Records(records)) => self.receive(&records),
                     Ok(Event::Rebalance(rebalance)) => self.rebalance(rebalance),
                     Ok(_) => {}
@@ -86,10 +97,9 @@ impl<R: Runner> Driver<R> {
                     }
                 },
                 Some(result) = OptionFuture::from(self.committing.as_mut()) => self.committed(result),
-                Some(read) = OptionFuture::from(news.as_mut().map(DeadLetters::changed)), if !self.stopping => match read {
-                    Ok(()) => self.desk.notice_replays(),
-                    Err(error) => drop(self.desk.failure.get_or_insert(error)),
-                },
+                Some(read) = OptionFuture::from(news.as_mut().map(DeadLetters::changed)), if !self.stopping => {
+                    self.desk.failure = self.desk.failure.take().or(read.err());
+                }
                 () = &mut shutdown, if !self.stopping => self.stop(),
                 () = &mut alarm => {}
             }
@@ -103,6 +113,7 @@ impl<R: Runner> Driver<R> {
         while let Some(done) = self.desk.tasks.try_join_next() {
             self.conclude(done);
         }
+        self.runner.catch_up(&mut self.desk);
         self.reclaim_doubted();
         if self.desk.failure.is_some() {
             self.stop();
@@ -112,14 +123,19 @@ impl<R: Runner> Driver<R> {
         let retry_at = self.desk.scheduler.wake(now);
         let is_member = self.consumer.is_surely_member(now);
         if is_member && !self.stopping {
-            self.runner.start(&mut self.desk);
+            self.desk.notice_replays();
+            self.runner.start(&mut self.desk, now);
+        } else {
+            self.runner.recall(&mut self.desk);
         }
+        let has_enough = is_member && self.desk.scheduler.ready() >= R::ENOUGH_READY;
+        self.read_at = Some(self.last_read + READ_INTERVAL).filter(|read_at| has_enough && now < *read_at);
         self.regulate();
         let recheck = (!is_member).then(|| later(now, self.client.config.heartbeat_interval));
         let commit_at = self.departures.front().map_or(self.commit_at, |next| next.deadline.min(self.commit_at));
         // A commit under way wakes the loop itself.
         let commit_at = if self.committing.is_some() { later(now, self.client.config.api_timeout) } else { commit_at };
-        retry_at.into_iter().chain(recheck).fold(commit_at, Instant::min)
+        retry_at.into_iter().chain(recheck).chain(self.read_at).fold(commit_at, Instant::min)
     }
 
     /// Partitions read ahead into a quarter of the memory. The rest is for fetches that were already under way.
@@ -140,6 +156,7 @@ impl<R: Runner> Driver<R> {
     }
 
     fn receive(&mut self, records: &Records) {
+        self.last_read = Instant::now();
         let mut current = None;
         for record in records {
             let id = record.source();
@@ -152,9 +169,10 @@ impl<R: Runner> Driver<R> {
             if record.offset() < held.next_offset {
                 self.desk.failure.get_or_insert(ProcessError::Recreated(id.clone()));
                 // Nothing more may be committed for it, and the other partitions' positions have passed this poll.
-                self.desk.held.values_mut().for_each(|held| held.flow = held::Flow::Claiming);
+                self.desk.held.values_mut().for_each(|held| held.flow = Flow::Claiming);
                 return;
             }
+            held.first_offset.get_or_insert(record.offset());
             held.next_offset = record.offset() + 1;
             self.desk.push(tenure, Stored::copy(&record));
         }
@@ -169,6 +187,7 @@ impl<R: Runner> Driver<R> {
             Ok(Done::Runner(report)) => self.runner.conclude(&mut self.desk, report),
             Ok(Done::Fatal(error)) => drop(self.desk.failure.get_or_insert(*error)),
             Ok(Done::Cancelled) => {}
+            Err(error) if error.is_cancelled() => {}
             Err(_) => drop(self.desk.failure.get_or_insert(Error::Closed.into())),
         }
     }

@@ -11,7 +11,7 @@ use super::shelf::{Key, Pile, Place, Shelf};
 use crate::processor::ProcessError;
 use crate::processor::driver::Outcome;
 use crate::processor::job::Stored;
-use crate::{Offset, TopicPartition};
+use crate::{Offset, Records, TopicPartition};
 
 /// A replay reads this many records at a time, and stops early at this many bytes.
 const REPLAY_RECORDS: usize = 256;
@@ -45,7 +45,11 @@ impl DeadLetters {
     pub(in crate::processor) async fn claim(self, group: String, id: TopicPartition) -> Result<Claim, ProcessError> {
         let letter = Letter::new(Kind::Claim, &group, &id);
         let owner = self.append(&letter, None, None).await?;
-        let shelf = self.shelves.lock().entry((group, id)).or_default().clone();
+        let shelf = self.shelves.lock().of(&letter);
+        {
+            let mut shelf = shelf.lock();
+            shelf.news = shelf.replays.clone();
+        }
         Ok(Claim { letters: self, template: Arc::new(Letter { owner, ..letter }), shelf, known_era: Arc::default() })
     }
 }
@@ -69,30 +73,35 @@ impl Claim {
 
     /// Another partition that has parked records of the key from before `era`.
     fn parked_before(&self, key: Option<&[u8]>, era: u32) -> Option<i32> {
-        let (key, Letter { group, source, .. }) = (Some(key.filter(|_| era > 0)?.to_vec()), &*self.template);
-        let at = |partition| (group.clone(), TopicPartition::new(source.topic.clone(), partition));
-        let shelves = self.letters.shelves.lock();
-        let mut others = shelves.range(at(0)..=at(i32::MAX)).filter(|((_, id), _)| id != source);
-        let is_earlier = |pile: &Pile| pile.records.front().is_some_and(|first| first.era < era);
-        others.find(|(_, shelf)| shelf.lock().piles.get(&key).is_some_and(is_earlier)).map(|((_, id), _)| id.partition)
+        let key = Some(key.filter(|_| era > 0)?.to_vec());
+        self.letters.shelves.lock().parked_before(&self.template, &key, era)
+    }
+
+    fn with_pile<T>(&self, record: &Stored, look: impl FnOnce(&Pile) -> T) -> Option<T> {
+        let shelf = self.shelf.lock();
+        (!shelf.piles.is_empty()).then(|| shelf.piles.get(&record.key().map(Vec::from))).flatten().map(look)
     }
 
     fn standing_here(&self, record: &Stored) -> Standing {
-        let shelf = self.shelf.lock();
-        let pile = (!shelf.piles.is_empty()).then(|| shelf.piles.get(&record.key().map(Vec::from))).flatten();
-        let Some(pile) = pile else { return Standing::Free };
-        match pile.records.front() {
-            Some(first) if record.replayed && first.offset == record.offset => Standing::Free,
-            _ if record.offset < pile.end => Standing::Settled,
-            Some(_) => Standing::Parked,
-            None => Standing::Free,
-        }
+        let standing = |pile: &Pile| match pile.find(record.offset) {
+            Ok(0) if record.replayed => Standing::Free,
+            Ok(_) => Standing::Settled,
+            Err(_) if record.replayed || pile.dropped.contains(&record.offset) => Standing::Settled,
+            // Nothing that is parked precedes it.
+            Err(0) => Standing::Free,
+            Err(_) => Standing::Parked,
+        };
+        self.with_pile(record, standing).unwrap_or(Standing::Free)
     }
 
-    pub fn replays(&self) -> Vec<Key> {
-        let mut keys: Vec<_> = self.shelf.lock().replays.iter().cloned().collect();
-        keys.retain(|key| self.replayable(key, 1).is_some());
-        keys
+    pub fn has_released(&self, record: &Stored) -> bool {
+        self.with_pile(record, |pile| pile.released.contains(&record.offset)) == Some(true)
+    }
+
+    /// The keys whose replay has become possible since the last call, each after its first parked offset.
+    pub fn new_replays(&self) -> impl Iterator<Item = (i64, Key)> {
+        let news = std::mem::take(&mut self.shelf.lock().news);
+        news.into_iter().filter_map(|key| Some((self.replayable(&key, 1)?.first()?.offset, key)))
     }
 
     /// The first records of a key that is to be replayed. They are of one era, and none that is parked precedes them.
@@ -108,8 +117,8 @@ impl Claim {
     /// Without an error, the record is parked only because its key is.
     pub async fn park(self, record: Arc<Stored>, error: Option<String>) -> Result<Outcome, ProcessError> {
         let moved_from = || self.parked_before(record.key(), record.era);
-        let error = error.or_else(|| Some(format!("its earlier records were parked in partition {}", moved_from()?)));
         let kind = if error.is_some() { Kind::Failed } else { Kind::Behind };
+        let error = error.or_else(|| Some(format!("its earlier records were parked in partition {}", moved_from()?)));
         let outcome = self.write(kind, &record, error.unwrap_or_default(), 1).await?;
         let missed = matches!(outcome, Outcome::Finished(_)) && self.standing(&record) != Standing::Settled;
         Ok(if missed { Outcome::After(Vec::new()) } else { outcome })
@@ -145,25 +154,25 @@ impl Claim {
     }
 
     async fn read(self, places: Vec<Place>) -> Result<Outcome, ProcessError> {
-        let mut reader = self.letters.reader(places.first().map_or(Offset::Start, |place| Offset::At(place.letter)))?;
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        loop {
-            for record in &reader.poll().await? {
-                let Some(place) = places.get(found.len()).filter(|place| place.letter <= record.offset()) else {
-                    continue;
-                };
-                let missing = || ProcessError::Damaged { place: format!("{}@{}", record.source(), place.letter) };
-                let letter = Letter::read(&record)?.filter(|_| place.letter == record.offset()).ok_or_else(missing)?;
-                let mut stored = Stored::copy(&record);
-                (stored.source, stored.offset, stored.timestamp) = (letter.source, letter.offset, letter.timestamp);
-                (stored.headers, stored.replayed) = (stored.headers.into_iter().skip(NAMES.len()).collect(), true);
-                stored.era = letter.era;
-                bytes += stored.size();
-                found.push(stored);
-                if found.len() == places.len() || bytes >= REPLAY_BYTES {
-                    return Ok(Outcome::After(found));
-                }
+        let (mut reader, log) = (self.letters.replay_reader()?, &self.letters.log);
+        let (mut polled, mut found, mut bytes) = (None::<Records>, Vec::new(), 0);
+        for Place { letter: position, .. } in places {
+            if !polled.iter().flatten().any(|record| record.offset() == position) {
+                reader.seek(log, Offset::At(position))?;
+                polled = Some(reader.poll().await?);
+            }
+            let missing = || ProcessError::Damaged { place: format!("{log}@{position}") };
+            let record = polled.iter().flatten().find(|record| record.offset() == position).ok_or_else(missing)?;
+            let (letter, mut stored) = (Letter::read(&record)?.ok_or_else(missing)?, Stored::copy(&record));
+            (stored.source, stored.offset, stored.timestamp) = (letter.source, letter.offset, letter.timestamp);
+            (stored.headers, stored.replayed) = (stored.headers.into_iter().skip(NAMES.len()).collect(), true);
+            stored.era = letter.era;
+            bytes += stored.size();
+            found.push(stored);
+            if bytes >= REPLAY_BYTES {
+                break;
             }
         }
+        Ok(Outcome::After(found))
     }
 }

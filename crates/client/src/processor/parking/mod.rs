@@ -5,7 +5,6 @@ mod claim;
 mod letter;
 mod shelf;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ pub(super) use claim::{Claim, Standing};
 use letter::{Kind, Letter, NAMES};
 use parking_lot::Mutex;
 pub(super) use shelf::Key;
-use shelf::Shelf;
+use shelf::Shelves;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -28,8 +27,8 @@ use crate::{
 const KEEP_ALL: [(&str, &str); 3] = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 /// A letter is larger than its record, which may also have been compressed.
 const MAX_LETTER_BYTES: usize = 32 << 20;
-
-type Shelves = Mutex<BTreeMap<(String, TopicPartition), Arc<Mutex<Shelf>>>>;
+/// A replay picks one key's letters from among those of all others, so it fetches little at a time.
+const REPLAY_FETCH_BYTES: usize = 16 << 10;
 
 /// A key whose records wait in a dead-letter topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,7 +52,7 @@ pub struct DeadLetters {
     client: Client,
     log: TopicPartition,
     producer: Producer,
-    shelves: Arc<Shelves>,
+    shelves: Arc<Mutex<Shelves>>,
     /// The offset up to which the shelves have taken in the log.
     read: watch::Receiver<Result<i64, ProcessError>>,
     _reader: Arc<AbortOnDropHandle<()>>,
@@ -100,8 +99,9 @@ impl DeadLetters {
             skip_lost_records: false,
             ..config
         });
-        let (log, shelves) = (TopicPartition::new(topic, 0), Arc::<Shelves>::default());
-        let (reader, filled) = (reader(&client, &log, Offset::Start)?, shelves.clone());
+        let (log, shelves) = (TopicPartition::new(topic, 0), Arc::<Mutex<Shelves>>::default());
+        let (mut reader, filled) = (client.assign([log.clone()])?, shelves.clone());
+        reader.seek(&log, Offset::Start)?;
         let (progress, read) = watch::channel(Ok(0));
         let task = tokio::spawn(async move {
             let Err(error) = take_in(reader, &filled, &progress).await;
@@ -111,15 +111,18 @@ impl DeadLetters {
         Ok(Self { client, log, producer, shelves, read, _reader: Arc::new(AbortOnDropHandle::new(task)) })
     }
 
-    fn reader(&self, from: Offset) -> crate::Result<Consumer> {
-        reader(&self.client, &self.log, from)
+    fn replay_reader(&self) -> crate::Result<Consumer> {
+        let (fetch_max_bytes, partition_fetch_bytes) = (REPLAY_FETCH_BYTES, REPLAY_FETCH_BYTES);
+        self.client
+            .with(|config| Config { fetch_max_bytes, partition_fetch_bytes, ..config })
+            .assign([self.log.clone()])
     }
 
     /// The keys that are parked now, of all groups.
     pub async fn list(&self) -> Result<Vec<ParkedKey>, ProcessError> {
         self.catch_up().await?;
         let mut keys = Vec::new();
-        for ((group, source), shelf) in &*self.shelves.lock() {
+        for ((group, source), shelf) in &self.shelves.lock().0 {
             let shelf = shelf.lock();
             keys.extend(shelf.piles.iter().filter_map(|(key, pile)| {
                 Some(ParkedKey {
@@ -185,22 +188,16 @@ impl DeadLetters {
     }
 }
 
-fn reader(client: &Client, log: &TopicPartition, from: Offset) -> crate::Result<Consumer> {
-    let mut reader = client.assign([log.clone()])?;
-    reader.seek(log, from).map(|()| reader)
-}
-
 async fn take_in(
     mut reader: Consumer,
-    shelves: &Shelves,
+    shelves: &Mutex<Shelves>,
     progress: &watch::Sender<Result<i64, ProcessError>>,
 ) -> Result<std::convert::Infallible, ProcessError> {
     loop {
         if let Event::Records(records) = reader.next_event().await? {
             for record in &records {
                 let Some(letter) = Letter::read(&record)? else { continue };
-                let shelf = shelves.lock().entry((letter.group.clone(), letter.source.clone())).or_default().clone();
-                shelf.lock().apply(letter, record.raw_key().map(Vec::from), record.offset());
+                shelves.lock().apply(&letter, record.raw_key().map(Vec::from), record.offset());
             }
         }
         if let Some(position) = reader.assignment().first().and_then(|log| reader.known_position(log)) {

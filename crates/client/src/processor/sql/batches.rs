@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::tables::{self, Tables};
 use super::{Batch, Database, Fault, Step};
 use crate::Client;
-use crate::processor::driver::{Desk, Done, Outcome};
+use crate::processor::driver::{Desk, Done, Flow, Outcome};
 use crate::processor::policy::Policy;
 use crate::processor::runner::{Claimer, Runner};
 use crate::processor::scheduler::{LaneId, Tenure};
@@ -31,6 +31,8 @@ pub(super) struct Batches<D> {
     under_way: Option<UnderWay>,
     store_all: bool,
     unknown: u32,
+    /// No partition is held that was claimed in an earlier database session than this.
+    session: u64,
 }
 
 struct UnderWay {
@@ -51,6 +53,7 @@ impl<D: Database> Batches<D> {
             under_way: None,
             store_all: false,
             unknown: 0,
+            session: 0,
         }
     }
 
@@ -63,7 +66,7 @@ impl<D: Database> Batches<D> {
             let jobs = std::iter::once(first).chain(desk.followers(lane)).take(share);
             let steps = jobs.zip(count..).map(|(job, index)| {
                 let mark = || tables::mark_replayed(&self.tables.group, job.source(), job.offset());
-                Step { index, replay: job.record.replayed.then(mark), job }
+                Step { index, replay: desk.was_parked(lane, &job.record).then(mark), job }
             });
             let steps: Vec<_> = steps.collect();
             count += steps.len();
@@ -81,19 +84,32 @@ impl<D: Database> Runner for Batches<D> {
         Box::new(|id, commit| tables.claim(id, commit).boxed())
     }
 
-    fn start(&mut self, desk: &mut Desk<Self::Report>) {
+    fn catch_up(&mut self, desk: &mut Desk<Self::Report>) {
+        if desk.failure.is_some() {
+            return;
+        }
+        self.session = self.tables.database.session();
+        let stale =
+            desk.held.iter().filter(|(_, held)| held.flow != Flow::Claiming && held.fence.session < self.session);
+        for (tenure, held) in stale {
+            tracing::warn!("{}: resuming from the database's offsets, since the connection was lost", held.id);
+            desk.doubted.insert(*tenure);
+        }
+    }
+
+    fn start(&mut self, desk: &mut Desk<Self::Report>, now: Instant) {
         if self.under_way.is_some() {
             return;
         }
         let runs = self.take_runs(desk);
         let mut finishing = BTreeMap::<Tenure, Vec<i64>>::new();
         for (lane, steps) in &runs {
-            let offsets = steps.iter().filter(|step| step.replay.is_none()).map(|step| step.job.offset());
+            let offsets = steps.iter().filter(|step| !step.job.record.replayed).map(|step| step.job.offset());
             finishing.entry(lane.tenure).or_default().extend(offsets);
         }
         if std::mem::take(&mut self.store_all) {
             let moved = desk.held.iter().filter(|(tenure, held)| {
-                desk.scheduler.checkpoint(**tenure, &[]).is_some_and(|now| Some(now.offset) != held.stored)
+                desk.scheduler.checkpoint(**tenure, &[]).is_some_and(|reached| Some(reached.offset) != held.stored)
             });
             for (tenure, _) in moved {
                 finishing.entry(*tenure).or_default();
@@ -107,13 +123,19 @@ impl<D: Database> Runner for Batches<D> {
             offsets.sort_unstable();
             let Some(held) = desk.held.get(&tenure) else { continue };
             let checkpoint = desk.scheduler.checkpoint(tenure, &offsets);
-            let with = tables::store(&self.tables.group, &held.id, held.fence, checkpoint.as_ref());
+            let with = tables::store(&self.tables.group, &held.id, held.fence.owner, checkpoint.as_ref());
             rows.insert(&held.id, ((tenure, with), (tenure, checkpoint.map(|checkpoint| checkpoint.offset))));
         }
         let (progress, stored): (_, Vec<_>) = rows.into_values().unzip();
         let lanes = runs.iter().map(|(lane, steps)| (*lane, steps.len())).collect();
-        self.under_way = Some(UnderWay { since: Instant::now(), lanes, stored });
-        let batch = Batch { progress, runs: runs.into_iter().map(|(_, steps)| steps).collect(), timeout: self.timeout };
+        self.under_way = Some(UnderWay { since: now, lanes, stored });
+        let batch = Batch {
+            progress,
+            runs: runs.into_iter().map(|(_, steps)| steps).collect(),
+            timeout: self.timeout,
+            #[cfg(feature = "postgres")]
+            session: self.session,
+        };
         // No revocation cancels it: the next owner's claim waits for it, or fences it.
         desk.tasks.spawn(self.tables.database.clone().apply(batch).map(Done::Runner));
     }
@@ -136,6 +158,8 @@ impl<D: Database> Runner for Batches<D> {
             (Err(Fault::Fenced(tenure)), _) => drop(desk.doubted.insert(tenure)),
             #[cfg(feature = "sqlite")]
             (Err(Fault::Busy), _) => tracing::warn!("waiting for another writer to unlock the database"),
+            #[cfg(feature = "postgres")]
+            (Err(Fault::Replaced), _) => {}
             (Err(Fault::Unknown(cause)), _) if self.unknown < MAX_UNKNOWN => {
                 tracing::warn!("resuming from the database's offsets, since a transaction's fate is unknown: {cause}");
                 desk.doubted.extend(stored.iter().map(|(tenure, _)| *tenure));

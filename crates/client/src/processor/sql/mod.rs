@@ -1,6 +1,7 @@
 //! Exactly once into a database: effects and offsets commit in one transaction.
 
 mod batches;
+mod clock;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]
@@ -43,6 +44,11 @@ impl<K: 'static, V: 'static> Processor<K, V> {
 }
 
 trait Database: Send + Sync + 'static {
+    /// The next statement runs in this session or a later one. Between two, the database may have lost commits.
+    fn session(&self) -> u64 {
+        0
+    }
+
     /// Runs a statement that gives at most one row of `ordlog_offsets`, in a transaction of its own.
     fn row(
         self: Arc<Self>,
@@ -61,6 +67,9 @@ struct Batch {
     runs: Vec<Vec<Step>>,
     /// For each handler.
     timeout: Duration,
+    /// The latest session in which its progress is known to follow on from what is stored.
+    #[cfg(feature = "postgres")]
+    session: u64,
 }
 
 struct Step {
@@ -80,6 +89,9 @@ enum Fault {
     /// It did not begin, since another writer has the database.
     #[cfg(feature = "sqlite")]
     Busy,
+    /// It did not begin, since the session has been replaced.
+    #[cfg(feature = "postgres")]
+    Replaced,
     /// It may or may not have been stored.
     Unknown(String),
     /// A handler has ended the transaction, so that a retry could repeat its effects.
@@ -97,6 +109,8 @@ impl Fault {
             Self::Fenced(_) => "another member has claimed the partition".into(),
             #[cfg(feature = "sqlite")]
             Self::Busy => "another writer keeps it locked".into(),
+            #[cfg(feature = "postgres")]
+            Self::Replaced => "the connection was lost".into(),
             Self::Escaped => "a handler committed or rolled back the transaction, which only ordlog may do".into(),
         })
     }

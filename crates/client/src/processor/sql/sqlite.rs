@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use rusqlite::types::Assign;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, Transaction, TransactionBehavior, params_from_iter};
 
+use super::clock::Clock;
 use super::tables::{CREATE, MARK_REPLAYED, Parameter, Row, STORE};
 use super::{Batch, Database, Fault, Step};
 use crate::processor::error::verdict;
@@ -103,15 +104,15 @@ impl Sqlite {
         let mut connection = self.connection.lock();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let changes = |sql, with| transaction.prepare_cached(sql)?.execute(params_from_iter(with)).map(|rows| rows > 0);
-        for (tenure, with) in batch.progress {
-            if !changes(STORE, with)? {
-                return Err(Fault::Fenced(tenure));
+        for (tenure, with) in &batch.progress {
+            if !changes(STORE, with.clone())? {
+                return Err(Fault::Fenced(*tenure));
             }
         }
+        let clock = Clock::start(&batch);
         for Step { index, job, replay } in batch.runs.into_iter().flatten() {
             if replay.map_or(Ok(true), |with| changes(MARK_REPLAYED, with))? {
-                self.handle(&transaction, job, batch.timeout)
-                    .map_err(|cause| Fault::Rejected { suspect: Some(index), cause })?;
+                clock.judge(index, self.handle(&transaction, job, clock.allowance()?))?;
                 if transaction.is_autocommit() {
                     return Err(Fault::Escaped);
                 }

@@ -8,8 +8,8 @@ use super::Database;
 use crate::net::{backoff, later};
 use crate::processor::ProcessError;
 use crate::processor::checkpoint::Checkpoint;
-use crate::processor::runner::Start;
-use crate::{Client, Commit, TopicPartition};
+use crate::processor::runner::{Fence, Start};
+use crate::{Client, Commit, Offset, OffsetReset, TopicPartition};
 
 const FORMAT: u32 = 1;
 
@@ -28,8 +28,8 @@ WHERE group_id = $1 AND topic = $2 AND partition_id = $3";
 
 /// It waits for the last owner's open transaction, and so returns all that this owner will ever store.
 const CLAIM: &str = "
-INSERT INTO ordlog_offsets (group_id, topic, partition_id, format, topic_id, owner, finished)
-VALUES ($1, $2, $3, 1, $4, 1, '')
+INSERT INTO ordlog_offsets (group_id, topic, partition_id, format, topic_id, owner, next_offset, finished)
+VALUES ($1, $2, $3, 1, $4, 1, $5, $6)
 ON CONFLICT (group_id, topic, partition_id) DO UPDATE SET owner = ordlog_offsets.owner + 1
 WHERE ordlog_offsets.format = 1
 RETURNING format, topic_id, owner, next_offset, finished";
@@ -57,11 +57,13 @@ fn key(group: &str, id: &TopicPartition) -> [Parameter; 3] {
     [Parameter::Text(group.into()), Parameter::Text(id.topic.to_string()), Parameter::Number(Some(id.partition.into()))]
 }
 
-pub fn store(group: &str, id: &TopicPartition, owner: i64, checkpoint: Option<&Checkpoint>) -> Vec<Parameter> {
+fn progress(checkpoint: Option<&Checkpoint>) -> [Parameter; 2] {
     let (offset, finished) = checkpoint.map(|checkpoint| (checkpoint.offset, checkpoint.metadata())).unzip();
-    let values =
-        [Parameter::Number(offset), Parameter::Text(finished.unwrap_or_default()), Parameter::Number(Some(owner))];
-    values.into_iter().chain(key(group, id)).collect()
+    [Parameter::Number(offset), Parameter::Text(finished.unwrap_or_default())]
+}
+
+pub fn store(group: &str, id: &TopicPartition, owner: i64, checkpoint: Option<&Checkpoint>) -> Vec<Parameter> {
+    progress(checkpoint).into_iter().chain([Parameter::Number(Some(owner))]).chain(key(group, id)).collect()
 }
 
 pub fn mark_replayed(group: &str, id: &TopicPartition, offset: i64) -> Vec<Parameter> {
@@ -87,20 +89,26 @@ impl<D: Database> Tables<D> {
             }
             next_offset.map(|offset| Checkpoint::parse(offset, finished, &place)).transpose()
         };
-        match (self.row(READ, key(&self.group, &id).into()).await?, &commit) {
-            (Some(row), _) => drop(check(&row)?),
-            (None, Some(commit)) if commit.offset > 0 && !self.adopt_group_offsets => {
-                return Err(ProcessError::UnknownToDatabase { partition: id, offset: commit.offset });
+        let committed = || Start::from_commit(&id, commit.as_ref()).map(|start| start.checkpoint);
+        let first = match self.row(READ, key(&self.group, &id).into()).await? {
+            Some(row) => check(&row).map(|_| None)?,
+            None => committed()?,
+        };
+        if let Some(first) = first.as_ref().filter(|first| first.horizon > 0 && !self.adopt_group_offsets) {
+            return Err(ProcessError::UnknownToDatabase { partition: id, offset: first.offset });
+        }
+        let with = key(&self.group, &id).into_iter().chain([Parameter::Text(topic_id.clone())]);
+        let (with, session) = (with.chain(progress(first.as_ref())).collect(), self.database.session());
+        let row = self.row(CLAIM, with).await?.ok_or_else(|| ProcessError::Damaged { place: place.clone() })?;
+        let checkpoint = match check(&row)? {
+            // The commit may mirror transactions that the database has lost.
+            None if commit.is_some() && self.client.config.offset_reset == OffsetReset::Earliest => {
+                self.client.admin().offsets([id.clone()], Offset::Start).await?.into_values().next().map(Checkpoint::at)
             }
-            (None, _) => {}
-        }
-        let with = key(&self.group, &id).into_iter().chain([Parameter::Text(topic_id.clone())]).collect();
-        let row @ (_, _, owner, ..) =
-            &self.row(CLAIM, with).await?.ok_or_else(|| ProcessError::Damaged { place: place.clone() })?;
-        match check(row)? {
-            Some(checkpoint) => Ok(Start { checkpoint: Some(checkpoint), fence: *owner }),
-            None => Start::from_commit(&id, commit.as_ref(), *owner),
-        }
+            None => committed()?,
+            stored => stored,
+        };
+        Ok(Start { checkpoint, fence: Fence { owner: row.2, session } })
     }
 
     /// Waits out a database that is away or locked, for `default.api.timeout.ms` and a frozen member's session.

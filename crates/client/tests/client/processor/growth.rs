@@ -65,3 +65,24 @@ async fn a_version_guard_drops_nothing_of_a_key_that_moves() {
     member.stop().await;
     assert_eq!(guard.lock().state, all(0..70));
 }
+
+#[tokio::test]
+async fn a_replay_goes_on_where_its_key_has_moved_to() {
+    let (rig, seen, key) = (Rig::new(2).await, Seen::default(), wandering_key());
+    if !rig.is_ordlog().await {
+        return;
+    }
+    rig.write_keys(&[key], 0..4).await;
+    let member = seen.watch(rig.parking_processor(), refusing(key, 1));
+    let (letters, listed) = rig.parked(3).await;
+    rig.grow(3).await;
+    rig.write_keys(&[key], 4..7).await;
+    eventually(async || letters.list().await.unwrap().len() == 2).await;
+    member.stop().await;
+
+    letters.replay(&listed).await.unwrap();
+    let member = seen.accept_all(rig.parking_processor());
+    seen.reaches(7).await;
+    member.stop().await;
+    assert_eq!(seen.of(key), all(0..7));
+}

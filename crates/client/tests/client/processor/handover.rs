@@ -77,3 +77,24 @@ async fn a_newer_commit_is_refused_and_left_alone() {
     assert!(matches!(seen.accept_all(rig.processor()).error().await, ProcessError::NewerFormat { .. }));
     assert_eq!((seen.count(), &rig.client.admin().committed(&rig.group).await.unwrap()[&id]), (0, &commit));
 }
+
+#[tokio::test]
+async fn a_revoked_handler_is_cancelled_and_gives_up_its_place() {
+    let (rig, seen, held) = (Rig::new(2).await, Seen::default(), Arc::new(()));
+    rig.write(0, 0..1).await;
+    rig.write(1, 0..1).await;
+    let (handed, calls) = (Arc::downgrade(&held), std::sync::atomic::AtomicUsize::new(0));
+    let first = seen.watch(rig.processor().concurrency(2).drain_timeout(millis(0)), move |_| {
+        let held = handed.upgrade().filter(|_| calls.fetch_add(1, std::sync::atomic::Ordering::SeqCst) < 2);
+        async move { if held.is_some() { std::future::pending().await } else { Ok(()) } }
+    });
+    eventually(async || Arc::strong_count(&held) == 3).await;
+    let second = seen.accept_all(rig.processor());
+    eventually(async || seen.count() > 0 && Arc::strong_count(&held) < 3).await;
+    second.stop().await;
+    let before = seen.count();
+    rig.write(0, 1..2).await;
+    rig.write(1, 1..2).await;
+    seen.reaches(before + 1).await;
+    first.stop().await;
+}

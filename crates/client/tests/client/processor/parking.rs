@@ -64,6 +64,69 @@ async fn a_commit_that_was_lost_neither_parks_nor_handles_a_parked_record_again(
 }
 
 #[tokio::test]
+async fn a_rewind_handles_all_that_is_neither_parked_nor_dropped() {
+    for (replays, expected) in [(true, vec![0, 1, 2, 3, 4]), (false, vec![0, 4])] {
+        let (rig, seen, letters, key) = with_a_parked().await;
+        if replays { letters.replay(&key).await } else { letters.discard(&key).await }.unwrap();
+        let member = seen.accept_all(rig.parking_processor());
+        eventually(async || letters.list().await.unwrap().is_empty()).await;
+        member.stop().await;
+
+        rig.client.admin().commit(&rig.group, [(rig.topic.partition(0), 0)]).await.unwrap();
+        rig.write_keys(&["a"], 4..5).await;
+        let again = Seen::default();
+        let member = again.accept_all(rig.parking_processor());
+        rig.committed_reaches(9).await;
+        member.stop().await;
+        assert_eq!(again.of("a"), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_record_that_fails_after_a_rewind_is_parked_and_replayed_first() {
+    let (rig, _, letters, _) = with_a_parked().await;
+    rig.client.admin().commit(&rig.group, [(rig.topic.partition(0), 0)]).await.unwrap();
+    let seen = Seen::default();
+    let member = seen.watch(rig.parking_processor(), refusing("a", 0));
+    let (_, key) = rig.parked(4).await;
+    rig.committed_reaches(8).await;
+    member.stop().await;
+    letters.replay(&key).await.unwrap();
+    let member = seen.accept_all(rig.parking_processor());
+    seen.reaches(8).await;
+    member.stop().await;
+    assert_eq!((&*key.error, seen.of("a")), ("no 0", all(0..4)));
+}
+
+#[tokio::test]
+async fn a_replay_waits_for_the_earlier_records_that_a_rewind_brings_back() {
+    let (rig, _, letters, key) = with_a_parked().await;
+    rig.client.admin().commit(&rig.group, [(rig.topic.partition(0), 0)]).await.unwrap();
+    letters.replay(&key).await.unwrap();
+    let seen = Seen::default();
+    let member = seen.accept_all(rig.parking_processor());
+    seen.reaches(8).await;
+    member.stop().await;
+    assert_eq!(seen.of("a")[..4], all(0..4));
+}
+
+#[tokio::test]
+async fn many_keys_whose_letters_are_mixed_are_each_replayed_in_order() {
+    let (rig, keys, seen) = (Rig::new(1).await, many_keys(200), Seen::default());
+    rig.write_keys(&keys, 0..5).await;
+    let member = seen.watch(rig.parking_processor(), async |_| Err("no".into()));
+    rig.committed_reaches(1000).await;
+    member.stop().await;
+    let letters = DeadLetters::open(&rig.client, &rig.dead_letter_topic()).await.unwrap();
+    let member = seen.accept_all(rig.parking_processor());
+    let parked = letters.list().await.unwrap();
+    futures_util::future::try_join_all(parked.iter().map(|key| letters.replay(key))).await.unwrap();
+    seen.reaches(1000).await;
+    member.stop().await;
+    assert!(keys.iter().all(|key| seen.of(key) == all(0..5)));
+}
+
+#[tokio::test]
 async fn a_replayed_record_is_the_same_as_at_first() {
     let (rig, attempts) = (Rig::new(1).await, Arc::new(Mutex::new(Vec::new())));
     let headers = [("ordlog.kind", Some(&b"drop"[..])), ("h", None), ("h", Some(&b"\xff"[..]))];

@@ -121,3 +121,28 @@ async fn senseless_settings_are_refused() {
         assert!(Seen::default().accept_all(processor).error().await.to_string().contains(cause), "{cause}");
     }
 }
+
+#[tokio::test]
+async fn every_start_is_committed_while_nothing_has_finished() {
+    let rig = Rig::new(2).await;
+    rig.write(0, 0..1).await;
+    let member = Seen::default().watch(rig.processor().drain_timeout(millis(0)), |_| std::future::pending());
+    eventually(async || (rig.committed(0).await, rig.committed(1).await) == (Some(0), Some(0))).await;
+    member.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn handlers_that_never_yield_run_on_several_threads() {
+    let (rig, seen, started) = (Rig::new(1).await, Seen::default(), AtomicUsize::new(0));
+    rig.write_keys(&["a", "b"], 0..1).await;
+    let member = seen.watch(rig.processor().retry(quickly(1)), move |_| {
+        started.fetch_add(1, Ordering::SeqCst);
+        let met = (0..5000).any(|_| {
+            std::thread::sleep(millis(1));
+            started.load(Ordering::SeqCst) == 2
+        });
+        std::future::ready(if met { Ok(()) } else { Err("alone".into()) })
+    });
+    seen.reaches(2).await;
+    member.stop().await;
+}

@@ -14,6 +14,11 @@ on_both_databases!(
     a_group_that_the_database_does_not_know_is_refused,
     a_newer_row_is_refused_and_left_alone,
     a_handler_may_not_end_the_transaction,
+    records_finished_beyond_offset_0_are_not_skipped_for_a_new_database,
+    a_database_that_lost_every_transaction_starts_over,
+    a_rewind_applies_a_replayed_record_only_if_the_database_lost_it,
+    a_batch_that_turns_slow_is_cut_and_blames_no_record,
+    the_start_is_committed_while_nothing_has_finished,
 );
 
 const INSERT: &str = "INSERT INTO effects SELECT $1, $2, (SELECT count(*) FROM effects)";
@@ -174,6 +179,106 @@ async fn a_handler_may_not_end_the_transaction(database: Database) {
     assert_eq!(rig.committed(0).await, Some(0));
 }
 
+async fn records_finished_beyond_offset_0_are_not_skipped_for_a_new_database(database: Database) {
+    let (rig, seen) = (database.prepare().await, Seen::default());
+    rig.write_keys(&["a", "b"], 0..3).await;
+    let member = seen.watch(rig.processor().drain_timeout(millis(50)), stuck_on_a0);
+    seen.reaches(3).await;
+    member.stop().await;
+    let error = database.fill(rig.processor(), NOTHING).error().await;
+    assert!(matches!(error, ProcessError::UnknownToDatabase { offset: 0, .. }), "{error}");
+}
+
+async fn a_database_that_lost_every_transaction_starts_over(database: Database) {
+    let rig = database.prepare().await;
+    rig.write_keys(&["a"], 0..5).await;
+    database.fill_up_to(&rig, 5, rig.processor(), NOTHING).await;
+    database.execute("DELETE FROM effects; UPDATE ordlog_offsets SET next_offset = NULL").await;
+    rig.write_keys(&["a"], 5..6).await;
+    database.fill_up_to(&rig, 6, rig.processor(), NOTHING).await;
+    assert_eq!(database.values("a").await, all(0..6));
+}
+
+async fn a_rewind_applies_a_replayed_record_only_if_the_database_lost_it(database: Database) {
+    let rig = database.prepare().await;
+    rig.write_keys(&["a"], 0..5).await;
+    let refuse: Then = |job| if is(job, "a", 2) { Err("no".into()) } else { Ok("") };
+    database.fill_up_to(&rig, 5, rig.parking_processor(), refuse).await;
+    let (letters, key) = rig.parked(3).await;
+    letters.replay(&key).await.unwrap();
+    let member = database.fill(rig.parking_processor(), NOTHING);
+    eventually(async || letters.list().await.unwrap().is_empty()).await;
+    member.stop().await;
+
+    let crashed = "DELETE FROM effects WHERE value > 4; UPDATE ordlog_offsets SET next_offset = 2";
+    let restored = "DELETE FROM effects; DELETE FROM ordlog_replayed; UPDATE ordlog_offsets SET next_offset = 0";
+    for (rewind, end) in [(crashed, 6), (restored, 7)] {
+        database.execute(rewind).await;
+        rig.write_keys(&["a"], end - 1..end).await;
+        database.fill_up_to(&rig, end, rig.parking_processor(), NOTHING).await;
+        assert_eq!(database.values("a").await, all(0..end), "{rewind}");
+    }
+}
+
+async fn a_batch_that_turns_slow_is_cut_and_blames_no_record(database: Database) {
+    let rig = database.prepare().await;
+    rig.write_keys(&["a"], 0..1000).await;
+    let member = database.fill(rig.processor().retry(quickly(1)), |job| {
+        std::thread::sleep(millis(if job.offset() < 600 { 0 } else { 100 }));
+        Ok("")
+    });
+    eventually(async || database.values("a").await.len() >= 600).await;
+    member.stop().await;
+    let values = database.values("a").await;
+    assert!(values.len() < 700 && values == all(0..values.len() as i64), "{values:?}");
+}
+
+async fn the_start_is_committed_while_nothing_has_finished(database: Database) {
+    let rig = database.prepare().await;
+    rig.write_keys(&["a"], 0..1).await;
+    let patient = Backoff::exponential().attempts(1000);
+    database.fill_up_to(&rig, 0, rig.processor().retry(patient), |_| Err("no".into())).await;
+}
+
+impl Database {
+    async fn end_other_sessions(&self) {
+        let others = "application_name = current_setting('application_name') AND pid <> pg_backend_pid()";
+        self.execute(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/processor-suite"]
+async fn commits_that_were_lost_with_a_session_are_applied_again() {
+    let database = Database::postgres().await;
+    let rig = database.prepare().await;
+    let member = database.fill(rig.processor(), NOTHING);
+    rig.write_keys(&["a"], 0..5).await;
+    rig.committed_reaches(5).await;
+    database.execute("DELETE FROM effects WHERE value >= 3; UPDATE ordlog_offsets SET next_offset = 3").await;
+    database.end_other_sessions().await;
+    eventually(async || database.values("a").await == all(0..5)).await;
+    member.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/processor-suite"]
+async fn a_cut_does_not_wait_for_interleaved_statements() {
+    let database = Database::postgres().await;
+    let rig = database.prepare().await;
+    rig.write_keys(&many_keys(1000), 0..1).await;
+    let postgres = Postgres::connect(&database.address).await.unwrap().interleaved();
+    let member = Member::start(rig.processor().retry(quickly(1)), |processor| {
+        processor.run_postgres(postgres, async |transaction, job| {
+            let seconds = if job.offset() < 600 { 0.0 } else { 0.3 };
+            transaction.execute("INSERT INTO effects SELECT 'a', 0, 0 FROM pg_sleep($1)", &[&seconds]).await.map(drop)
+        })
+    });
+    eventually(async || database.values("a").await.len() >= 600).await;
+    member.stop().await;
+    assert!(database.values("a").await.len() < 700);
+}
+
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/processor-suite"]
 async fn broken_connections_lose_and_repeat_nothing() {
@@ -183,8 +288,7 @@ async fn broken_connections_lose_and_repeat_nothing() {
     for round in 0..6 {
         rig.write_keys(&["a"], round * 300..round * 300 + 300).await;
         eventually(async || database.values("a").await.len() as i64 > round * 300).await;
-        let others = "application_name = current_setting('application_name') AND pid <> pg_backend_pid()";
-        database.execute(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")).await;
+        database.end_other_sessions().await;
     }
     rig.committed_reaches(1800).await;
     member.stop().await;

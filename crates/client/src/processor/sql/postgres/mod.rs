@@ -1,6 +1,7 @@
 mod session;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -9,15 +10,17 @@ use futures_util::{FutureExt, TryStreamExt};
 use session::Session;
 pub use session::Transaction;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Config, Error, NoTls, Socket};
 
+use super::clock::Clock;
 use super::tables::{CREATE, MARK_REPLAYED, Parameter, Row, STORE};
 use super::{Batch, Database, Fault, Step};
 use crate::net::millis;
-use crate::processor::runner::attempt;
+use crate::processor::runner::Timer;
 use crate::processor::{HandlerError, Job, ProcessError, Processor, Running, describe};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -45,7 +48,15 @@ impl Postgres {
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
         let connector: Connector = Box::new(move || {
             let (config, tls) = (config.clone(), tls.clone());
-            async move { config.connect(tls).await.map(|(client, socket)| Session::new(client, socket)) }.boxed()
+            Box::pin(async move {
+                let (client, socket) = config.connect(tls.clone()).await?;
+                let token = client.cancel_token();
+                let cancel = move || {
+                    let (token, tls) = (token.clone(), tls.clone());
+                    async move { token.cancel_query(tls).await }.boxed()
+                };
+                Ok(Session::new(client, socket, Box::new(cancel)))
+            })
         });
         Ok(Self { first: connector().await.map_err(failed)?, connector, interleaved: false })
     }
@@ -89,8 +100,8 @@ impl<K: 'static, V: 'static> Processor<K, V> {
         let handler = move |transaction, job: Job| handler(transaction, job.typed());
         Box::pin(async move {
             create_tables(&first).await.map_err(failed)?;
-            let session = Mutex::new(Some(Arc::new(first)));
-            self.run_in(Transactor { connector, session, interleaved, patience, handler }).await
+            let (session, reconnections) = (Mutex::new(Some(Arc::new(first))), AtomicU64::new(0));
+            self.run_in(Transactor { connector, session, reconnections, interleaved, patience, handler }).await
         })
     }
 }
@@ -108,6 +119,7 @@ struct Transactor<H> {
     connector: Connector,
     /// Is taken out while in use, and comes back only in a known state.
     session: Mutex<Option<Arc<Session>>>,
+    reconnections: AtomicU64,
     interleaved: bool,
     /// How long the server lets a silent member keep its locks.
     patience: Duration,
@@ -129,6 +141,12 @@ where
     H: Fn(Transaction, Job) -> F + Send + Sync + 'static,
     F: Future<Output = Result<(), HandlerError>> + Send + 'static,
 {
+    fn session(&self) -> u64 {
+        let latest = self.reconnections.load(Ordering::SeqCst);
+        let is_lost = |slot: &Option<Arc<Session>>| slot.as_ref().is_none_or(|session| session.client.is_closed());
+        latest + u64::from(self.session.try_lock().is_ok_and(|slot| is_lost(&slot)))
+    }
+
     async fn row(self: Arc<Self>, sql: &'static str, with: Vec<Parameter>) -> Result<Option<Row>, Fault> {
         let mut slot = self.session.lock().await;
         let session = self.connected(slot.take()).await?;
@@ -143,13 +161,11 @@ where
     async fn apply(self: Arc<Self>, batch: Batch) -> Result<(), Fault> {
         let mut slot = self.session.lock().await;
         let session = self.connected(slot.take()).await?;
-        let result = self.transact(&session, batch).await;
+        let is_current = self.reconnections.load(Ordering::SeqCst) <= batch.session;
+        let result = if is_current { self.transact(&session, batch).await } else { Err(Fault::Replaced) };
         match &result {
-            Ok(()) => {}
-            Err(Fault::Rejected { .. } | Fault::Fenced(_)) => {
-                self.answered(session.client.batch_execute("ROLLBACK")).await??;
-                session.forget_statements().await;
-            }
+            Ok(()) | Err(Fault::Replaced) => {}
+            Err(Fault::Rejected { .. } | Fault::Fenced(_)) => self.answered(session.roll_back()).await??,
             Err(_) => {
                 session.close();
                 return result;
@@ -168,7 +184,11 @@ where
     async fn connected(&self, last: Option<Arc<Session>>) -> Result<Arc<Session>, Fault> {
         match last.filter(|session| !session.client.is_closed()) {
             Some(session) => Ok(session),
-            None => Ok(Arc::new(self.answered((self.connector)()).await??)),
+            None => {
+                let session = self.answered((self.connector)()).await??;
+                self.reconnections.fetch_add(1, Ordering::SeqCst);
+                Ok(Arc::new(session))
+            }
         }
     }
 
@@ -195,9 +215,9 @@ where
                 return Err(Fault::Fenced(*tenure));
             }
         }
-        let transaction = Transaction::new(session.clone());
+        let (transaction, clock) = (Transaction::new(session.clone()), Clock::start(&batch));
         let runs = if self.interleaved { batch.runs } else { vec![batch.runs.into_iter().flatten().collect()] };
-        let runs = runs.into_iter().map(|steps| self.run(session, &transaction, steps, batch.timeout));
+        let runs = runs.into_iter().map(|steps| self.run(session, &transaction, steps, &clock));
         let handled = runs.collect::<FuturesUnordered<_>>().try_collect::<()>().await;
         transaction.end();
         handled?;
@@ -215,8 +235,9 @@ where
         session: &Session,
         transaction: &Transaction,
         steps: Vec<Step>,
-        limit: Duration,
+        clock: &Clock,
     ) -> Result<(), Fault> {
+        let mut timer = Timer::new();
         for Step { index, job, replay } in steps {
             let rejected = |cause| Fault::Rejected { suspect: Some(index), cause };
             if let Some(with) = replay
@@ -224,7 +245,8 @@ where
             {
                 continue;
             }
-            attempt(limit, async { (self.handler)(transaction.clone(), job).await }).await.map_err(rejected)?;
+            let handler = async { (self.handler)(transaction.clone(), job).await };
+            clock.judge(index, timer.attempt(Instant::now(), clock.allowance()?, handler).await)?;
         }
         Ok(())
     }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use foldhash::HashMap;
+use futures_util::future::BoxFuture;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Error, Row, Statement};
 use tokio_util::task::AbortOnDropHandle;
@@ -11,18 +13,24 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::processor::HandlerError;
 
 const MAX_STATEMENTS: usize = 256;
+/// A rollback that takes this long is behind handlers' statements.
+const CANCEL_AFTER: Duration = Duration::from_millis(500);
+
+/// Asks the server to cancel the statement that is running.
+pub type Canceller = Box<dyn Fn() -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
 
 pub struct Session {
     pub client: Client,
     statements: tokio::sync::RwLock<HashMap<String, Statement>>,
     /// Dropping it closes the socket, which rolls back whatever is open.
     socket: AbortOnDropHandle<()>,
+    cancel: Canceller,
 }
 
 impl Session {
-    pub fn new(client: Client, socket: impl Future + Send + 'static) -> Self {
+    pub fn new(client: Client, socket: impl Future + Send + 'static, cancel: Canceller) -> Self {
         let socket = AbortOnDropHandle::new(tokio::spawn(async { drop(socket.await) }));
-        Self { client, statements: Default::default(), socket }
+        Self { client, statements: Default::default(), socket, cancel }
     }
 
     pub fn close(&self) {
@@ -44,9 +52,22 @@ impl Session {
         Ok(statement)
     }
 
-    /// A statement may have failed because a table has changed under it.
-    pub async fn forget_statements(&self) {
+    /// Once one statement is cancelled, those queued behind it fail at once.
+    pub async fn roll_back(&self) -> Result<(), Error> {
+        let hurry = async {
+            loop {
+                tokio::time::sleep(CANCEL_AFTER).await;
+                (self.cancel)().await.ok();
+            }
+        };
+        tokio::select! {
+            biased;
+            result = self.client.batch_execute("ROLLBACK") => result?,
+            never = hurry => never,
+        }
+        // A statement may have failed because a table has changed under it.
         self.statements.write().await.clear();
+        Ok(())
     }
 }
 
