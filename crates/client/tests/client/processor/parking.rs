@@ -128,7 +128,9 @@ async fn many_keys_whose_letters_are_mixed_are_each_replayed_in_order() {
 
 #[tokio::test]
 async fn a_replayed_record_is_the_same_as_at_first() {
-    let (rig, attempts) = (Rig::new(1).await, Arc::new(Mutex::new(Vec::new())));
+    // Retention would take a record this old before it is read.
+    let rig = Rig::with_topic(|topic| topic.partitions(1).setting("retention.ms", "-1")).await;
+    let attempts = Arc::new(Mutex::new(Vec::new()));
     let headers = [("ordlog.kind", Some(&b"drop"[..])), ("h", None), ("h", Some(&b"\xff"[..]))];
     let options = Options { headers: &headers, timestamp: Some(1_700_000_000_000), ..Options::default() };
     let raw = rig.client.producer(&<Topic>::new(rig.topic.name())).unwrap();
