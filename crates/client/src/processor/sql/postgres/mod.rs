@@ -82,7 +82,8 @@ fn failed(error: Error) -> ProcessError {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        Self::unknown(error)
+        // The server's own message has its severity, which the wrapper's "db error" would only repeat.
+        error.as_db_error().map_or_else(|| Self::unknown(&error), Self::unknown)
     }
 }
 
