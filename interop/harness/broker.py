@@ -33,7 +33,7 @@ class Broker:
         self.settings = list(SETTINGS)
         self.open_files: int | None = None
         self.http = free_address()
-        self._program = [program, "serve", "--http", self.http]
+        self._program = [program, "serve"]
         if program == "kafka":
             self._program = [KAFKA, "serve", "--peer-listen", free_address()]
             self.settings += KAFKA_SETTINGS
@@ -59,6 +59,8 @@ class Broker:
     def command(self, address: str) -> list[str]:
         limit = ["prlimit", f"--nofile={self.open_files}"] if self.open_files else []
         settings = [word for setting in self.settings for word in ("-X", setting)]
+        if KAFKA not in self._program:
+            settings += ["--http", self.http if address == self.address else "off"]
         return [*limit, *self._program, "--data-dir", str(self.data_dir), "--listen", address, *settings]
 
     def start(self) -> None:

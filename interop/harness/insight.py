@@ -47,7 +47,9 @@ class Insight:
     def producer(self, client_id: str, settings: dict[str, Any] = SAFE) -> Producer:
         return Producer({"bootstrap.servers": self.address, "client.id": client_id, "log_level": 2, **settings})
 
-    def write(self, client_id: str, topic: str, keys: Iterable[str | bytes | None], settings: dict[str, Any] = SAFE) -> None:
+    def write(
+        self, client_id: str, topic: str, keys: Iterable[str | bytes | None], settings: dict[str, Any] = SAFE
+    ) -> None:
         producer = self.producer(client_id, settings)
         for key in keys:
             producer.produce(topic, "event", key)
@@ -69,7 +71,9 @@ class Insight:
         return consumer
 
     @contextmanager
-    def member(self, client_id: str, group: str, *topics: str, delay_s: float = 0, **settings: Any) -> Iterator[Consumer]:
+    def member(
+        self, client_id: str, group: str, *topics: str, delay_s: float = 0, **settings: Any
+    ) -> Iterator[Consumer]:
         """It takes `delay_s` for a record, and gets no further in a partition than the value `poison`."""
         dotted = {name.replace("_", "."): value for name, value in settings.items()}
         consumer, poisoned = self.consumer(client_id, group, list(topics), dotted), set()

@@ -173,7 +173,11 @@ def test_metrics_have_kafka_exporters_names(broker, insight, console, pytestconf
     def samples(**wanted):
         families = text_string_to_metric_families(get(console, "/metrics")[1])
         found = (sample for family in families for sample in family.samples)
-        return {(each.name, each.labels.get("partition")): each.value for each in found if wanted.items() <= each.labels.items()}
+        return {
+            (each.name, each.labels.get("partition")): each.value
+            for each in found
+            if wanted.items() <= each.labels.items()
+        }
 
     expected = {
         ("kafka_consumergroup_members", None): 0,

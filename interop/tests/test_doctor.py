@@ -28,13 +28,17 @@ def only(insight, rule, *arguments):
     return findings[rule]
 
 
-def await_members(insight, group, count):
+def await_members(insight, group, count, given_up=None):
     def settled():
         described = attempt(insight.program, "group", "describe", group, "-b", insight.address)
         if described.returncode != 0:
             return None
         now = insight.json("group", "describe", group)
-        return now["state"], len(now["members"]), all(row["member"] for row in now["partitions"])
+        return (
+            now["state"],
+            len(now["members"]),
+            all(row["member"] or row["topic"] == given_up for row in now["partitions"]),
+        )
 
     await_value("the group", settled, ("Stable", count, True))
 
@@ -63,17 +67,19 @@ def test_a_deployment_a_topic_that_was_given_up_and_producers_of_one_key_are_no_
 
         def start():
             member = members.enter_context(ExitStack())
-            member.enter_context(insight.member("worker", group, new, partition_assignment_strategy="cooperative-sticky"))
+            member.enter_context(
+                insight.member("worker", group, new, partition_assignment_strategy="cooperative-sticky")
+            )
             return member
 
         first = [start() for _ in range(3)]
-        await_members(insight, group, 3)
+        await_members(insight, group, 3, old)
         # The window is a second, so after this their joins are forgotten.
         time.sleep(10)
         for member in first:
             member.close()
             start()
-            await_members(insight, group, 3)
+            await_members(insight, group, 3, old)
         time.sleep(2)
         assert insight.findings("-g", group, "--window", "1") == {}
 
@@ -123,7 +129,9 @@ def test_one_key_in_several_partitions(broker, insight, named):
 
 
 @pytest.mark.parametrize("before", [1, 12])
-def test_a_growth_without_holds_is_a_finding_until_groups_have_read_what_came_before(broker, insight, pytestconfig, before):
+def test_a_growth_without_holds_is_a_finding_until_groups_have_read_what_came_before(
+    broker, insight, pytestconfig, before
+):
     settings = {} if pytestconfig.option.broker == "kafka" else {"ordered.growth": "false"}
     topic, group = broker.admin.create(before, settings), unique("balances")
     insight.write("wallet", topic, KEYS)
@@ -298,20 +306,34 @@ def test_history_tells_who_came_and_went_and_what_moved(own_broker, own_insight,
         with own_insight.member("second", group, topic):
             await_members(own_insight, group, 2)
         await_members(own_insight, group, 1)
-    await_value("rebalances", lambda: len(own_insight.json("group", "history", group)), 4)
-    history = own_insight.json("group", "history", group)
+
+    def moving():
+        # A leader may also rejoin for fresh metadata, which moves nothing.
+        return [report for report in own_insight.json("group", "history", group) if report["moved"]]
+
+    await_value("rebalances", lambda: len(moving()), 4)
+    history = moving()
     left = "gone" if pytestconfig.option.broker == "kafka" else "left"
     assert [
-        ([(each["cause"], each["member"]["client_id"]) for each in report["triggers"]], report["moved"], report["paused"])
+        (
+            [(each["cause"], each["member"]["client_id"]) for each in report["triggers"]],
+            report["moved"],
+            report["paused"],
+        )
         for report in history
-    ] == [([("joined", "first")], 4, 0), ([("joined", "second")], 2, 2), ([(left, "second")], 2, 2), ([(left, "first")], 4, 0)]
+    ] == [
+        ([("joined", "first")], 4, 0),
+        ([("joined", "second")], 2, 2),
+        ([(left, "second")], 2, 2),
+        ([(left, "first")], 4, 0),
+    ]
     (move,) = history[1]["moves"]
     assert (move["partitions"], move["from"].split("-")[0], move["to"].split("-")[0]) == ([2, 3], "first", "second")
     if pytestconfig.option.broker != "kafka":
         assert history[2]["unowned_ms"] > 0
         for how in [signal.SIGKILL, signal.SIGTERM]:
             own_broker.restart(how)
-            assert own_insight.json("group", "history", group) == history
+            assert moving() == history
 
 
 UNDER_REPLICATION = """

@@ -1,4 +1,4 @@
-"""Adding partitions keeps each key in order. Apache Kafka fails these tests, except the one that counts its failures."""
+"""Adding partitions keeps each key in order. Apache Kafka passes only the test that counts its failures."""
 
 import signal
 import time

@@ -93,7 +93,8 @@ impl Survey {
         }
         let at_ms = now_ms();
         let (brokers, growths) = tokio::try_join!(admin.brokers(), admin.growths(None))?;
-        let growths = growths.map(|topics| topics.into_iter().map(|topic| (topic.topic.clone(), topic)).collect());
+        let surveyed = |grown: Vec<TopicGrowth>| grown.into_iter().filter(|it| topics.contains_key(&*it.topic));
+        let growths = growths.map(|grown| surveyed(grown).map(|topic| (topic.topic.clone(), topic)).collect());
         Ok(Self { at_ms, brokers, topics, groups, growths, failures })
     }
 

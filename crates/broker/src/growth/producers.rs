@@ -64,7 +64,8 @@ impl Suspects {
         let has_moved = |key: &&[u8]| {
             let moves =
                 |&hash: &KeyHash| hash.partition(key, growth.to) != partition && topic.has_placed(hash, key, partition);
-            hashes.is_empty() || hashes.iter().any(moves)
+            // Under a multiple, a doubt is worth a hold. Otherwise it could only be a false alarm.
+            hashes.iter().all(moves) || growth.is_multiple && hashes.iter().any(moves)
         };
         if partition < growth.from { keys(records).filter(has_moved).count() as u32 } else { 0 }
     }

@@ -334,3 +334,16 @@ fn a_member_that_is_expelled_after_a_restart_is_still_held() {
     assert_eq!(gate(wire, &topic, &group), GroupGate::Undrained { partition: 1, remaining: 4 });
     assert_eq!(served(&server, &topic, 2, 0), [0; 0]);
 }
+
+#[test]
+fn a_key_that_only_another_hash_would_have_moved_is_no_straggler_where_no_hold_could_help() {
+    let Some(server) = Server::ordlog(&[]) else { return };
+    let wire = &mut server.connect();
+    let topic = Topic::create(wire, 12, &[]);
+    grow(wire, &topic, 16).unwrap();
+    // It is in 5 under murmur2 of 16 and CRC32 of 12, and in 9 under murmur2 of 12.
+    for (partition, stragglers) in [(5, 0), (9, 1)] {
+        topic.produce_to(&mut server.connect(), partition, &one("acc-1")).unwrap();
+        assert_eq!(describe(wire, &topic).growths[0].stragglers, stragglers);
+    }
+}

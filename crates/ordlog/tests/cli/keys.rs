@@ -28,9 +28,9 @@ fn where_gives_each_partitioners_partition() {
 #[test]
 fn moves_counts_each_key_once() {
     let shell = Shell::new();
-    shell.out("seq -f acc-%.0f 0 99999 > keys");
+    shell.out("seq -f acc-%.0f 0 99999 > keys && printf '\\n \\r\\n' > blank");
     for (to, moved) in [(16, "75162 of 100000 keys (75.2%)"), (24, "50302 of 100000"), (13, "92483 of 100000")] {
-        let text = shell.out(&format!("cat keys keys | ordlog key moves --from 12 --to {to}"));
+        let text = shell.out(&format!("cat keys blank keys | ordlog key moves --from 12 --to {to}"));
         assert!(text.starts_with(moved) && text.contains("of the 200000 records"), "{text}");
     }
     shell.out("ordlog topic create t -p 12 && sed s/$/:v/ keys | ordlog produce t -K :");

@@ -24,6 +24,7 @@ impl Parser for Plain {
     fn line(&mut self, number: u64, line: &[u8], sink: &mut Sink) -> Result<(), BadRow> {
         let (key, value) = match &self.delimiter {
             _ if line.is_empty() => return Ok(()),
+            None if self.is_key && line.trim_ascii().is_empty() => return Ok(()),
             None if self.is_key => (Some(line), &[][..]),
             None => (None, line),
             Some(delimiter) => match delimiter.find(line) {
