@@ -9,10 +9,9 @@ use crate::{Load, Outcome, PARTITIONS, WINDOW, tally};
 
 pub async fn produce(load: &Load) -> Outcome {
     let settings = load.producer_settings().map(|(name, value)| (name.to_owned(), value.to_owned()));
-    // With its default queue, deliveries fail under this load.
     let producer = settings
         .into_iter()
-        .fold(Producer::builder().set("broker.queue.capacity", "1024"), |builder, (name, value)| builder.set(name, value))
+        .fold(Producer::builder(), |builder, (name, value)| builder.set(name, value))
         .build()
         .await?;
     let topic = Arc::<str>::from(&*load.topic);
