@@ -106,7 +106,7 @@ func compare(loadName string) {
 	}
 	for range *rounds {
 		for _, s := range sides {
-			settle()
+			settle(loadName == "latency")
 			result := s.window(2 * time.Second)
 			s.outcomes = append(s.outcomes, result)
 			if *verbose {

@@ -58,8 +58,14 @@ func (c *cluster) peakMiB() (total float64) {
 
 // settle keeps two costs out of the next window: the other broker's unwritten pages, and a virtual machine's
 // first touch of free memory, which can triple the cost of a write.
-func settle() {
+//
+// A load that writes little skips the second. Some hosts take freed memory back two seconds later, and stall the
+// virtual disk meanwhile.
+func settle(writesLittle bool) {
 	syscall.Sync()
+	if writesLittle {
+		return
+	}
 	flags := syscall.MAP_PRIVATE | syscall.MAP_ANON | syscall.MAP_POPULATE
 	check(syscall.Munmap(must(syscall.Mmap(-1, 0, 3*windowBytes, syscall.PROT_READ|syscall.PROT_WRITE, flags))))
 }
