@@ -117,6 +117,14 @@ impl Coordinator {
         }
     }
 
+    /// Forgets members, barriers and timers, as another node takes the groups over. Parked requests get no reply.
+    pub fn deactivate(&mut self) {
+        self.live.clear();
+        self.wakeups = Deadlines::default();
+        self.outbox.effects.clear();
+        self.outbox.storing.clear();
+    }
+
     pub fn join(&mut self, now: Now, caller: &Caller<'_>, request: JoinGroupRequest, waiter: Waiter) {
         let joiner = Joiner { waiter, version: caller.version };
         if let Err(error) = self.check_join(caller, &request) {
