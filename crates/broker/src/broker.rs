@@ -1,4 +1,4 @@
-//! Starts the parts in order, and stops them in the reverse.
+//! A running broker, as programs hold it.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -6,21 +6,14 @@ use std::sync::Arc;
 use ordlog_storage::disk::{Disk, OsDisk};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::Semaphore;
-use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::chores::{self, Bells};
-use crate::cluster::Cluster;
-use crate::commit::{Committer, Proposals};
-use crate::groups::Groups;
-use crate::growth::Warden;
-use crate::net::{self, Endpoint, RequestMemory};
-use crate::node::Node;
-use crate::store::{Sizes, Store};
+use crate::engine::Engine;
+use crate::error::setup;
+use crate::net::{self, Endpoint};
 use crate::{Settings, StartError, StopError};
 
-const LARGE_INFLATIONS: usize = 1;
 const DISK_READERS: usize = 32;
 
 /// The runtime that suits a process which only runs a broker. A broker also runs on any other.
@@ -38,10 +31,11 @@ pub struct Broker {
     endpoint: Endpoint,
     running: JoinHandle<Result<(), StopError>>,
     stop: DropGuard,
+    ended: CancellationToken,
 }
 
 impl Broker {
-    /// Recovers the data folder, and returns once clients are served.
+    /// Recovers the data folder, and returns once clients are served. A new cluster first waits for all its nodes.
     pub async fn start(settings: Settings) -> Result<Self, StartError> {
         Self::launch(settings, Arc::new(OsDisk), None).await
     }
@@ -65,32 +59,23 @@ impl Broker {
 
     async fn launch(settings: Settings, disk: Arc<dyn Disk>, temporary: Option<TempDir>) -> Result<Self, StartError> {
         settings.check()?;
-        let cannot_listen = |cause| StartError::Listen { address: settings.listen.clone(), cause };
-        let listener = net::bind(&settings.listen).await.map_err(cannot_listen)?;
-        let address = listener.local_addr().map_err(cannot_listen)?;
+        let (listener, address) = net::bind(&settings.listen).await?;
         let endpoint = Endpoint::advertised(&settings, address, (Ipv4Addr::LOCALHOST, address.port()).into());
-
-        let engine = Engine::start(settings, disk).await?;
-        let cluster = engine.cluster.clone();
-        cluster.open().await.map_err(setup)?;
-        let groups = Groups::activate(&cluster).ok_or_else(|| setup("the offsets topic is missing"))?;
-        let node = Arc::new(Node {
-            warden: Warden::new(&cluster.grown_topics(), &groups),
-            groups,
-            request_memory: RequestMemory::new(cluster.settings.max_request_bytes),
-            large_inflations: Semaphore::new(LARGE_INFLATIONS),
-            started_ms: crate::clock::unix_ms(),
-            cluster,
-        });
-        let stop = CancellationToken::new();
-        let serving = net::serve(node.clone(), listener, address, stop.clone());
+        let mut engine = Engine::start(settings, disk, address).await?;
+        let node = engine.open().await?;
+        let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
+        let (stopped, ending) = (stop.clone(), ended.clone().drop_guard());
         let running = tokio::spawn(async move {
-            let mut timers = start_timers(node);
-            serving.await;
-            timers.shutdown().await;
-            engine.stop(temporary).await
+            let (_ending, close) = (ending, CancellationToken::new());
+            let run = async {
+                let outcome = engine.run_until(stopped).await;
+                close.cancel();
+                outcome
+            };
+            let (outcome, ()) = tokio::join!(run, net::serve(node, listener, address, close.clone()));
+            outcome.and(engine.stop(temporary).await)
         });
-        Ok(Self { address, endpoint, running, stop: stop.drop_guard() })
+        Ok(Self { address, endpoint, running, stop: stop.drop_guard(), ended })
     }
 
     /// The address that it listens on.
@@ -101,77 +86,17 @@ impl Broker {
     /// The value for a client's `bootstrap.servers`.
     pub fn bootstrap_servers(&self) -> String {
         let Endpoint { host, port } = &self.endpoint;
-        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+        crate::settings::join_address(host, port)
     }
 
-    /// Answers the requests under way, takes a checkpoint, and releases the folder.
+    /// Returns if it stops by itself, as a node does that has been removed. [`Broker::stop`] then says why.
+    pub async fn ended(&self) {
+        self.ended.cancelled().await;
+    }
+
+    /// Hands what it leads to other nodes, answers the requests under way, takes a checkpoint, and releases the folder.
     pub async fn stop(self) -> Result<(), StopError> {
         drop(self.stop);
-        self.running.await.map_err(|error| StopError(error.to_string()))?
+        self.running.await.map_err(|error| StopError::Checkpoint(error.to_string()))?
     }
-}
-
-fn start_timers(node: Arc<Node>) -> JoinSet<()> {
-    let mut timers: JoinSet<()> = node.groups.hosts().iter().map(|host| host.clone().keep_time()).collect();
-    timers.spawn(async move {
-        tokio::join!(
-            node.warden.keep_watch(&node),
-            chores::retention::run(&node),
-            chores::expiry::expire_producers(&node),
-            chores::expiry::expire_offsets(&node)
-        );
-    });
-    timers
-}
-
-/// The store and all that writes to it. Dropping it ends its task and threads, as a crash would.
-struct Engine {
-    cluster: Arc<Cluster>,
-    committer: JoinHandle<()>,
-    stop_committer: CancellationToken,
-    chores: Vec<std::thread::JoinHandle<()>>,
-}
-
-impl Engine {
-    async fn start(settings: Settings, disk: Arc<dyn Disk>) -> Result<Self, StartError> {
-        let open = move || Store::open(&settings, disk, Sizes::of(&settings)).map(|opened| (settings, opened));
-        let (settings, (store, writer)) = spawn_blocking(open).await.map_err(setup)??;
-        let (proposals, store, bells) =
-            (Arc::new(Proposals::new(store.shards.len())), Arc::new(store), Arc::<Bells>::default());
-        let committer =
-            Committer::new(store.clone(), writer, proposals.clone(), bells.clone(), settings.fsync).map_err(setup)?;
-        let stop_committer = CancellationToken::new();
-        let mut engine = Self {
-            cluster: Arc::new(Cluster::new(settings, store, proposals, bells)),
-            committer: tokio::spawn(committer.run(stop_committer.clone())),
-            stop_committer,
-            chores: Vec::new(),
-        };
-        engine.chores = chores::start(&engine.cluster).map_err(setup)?;
-        Ok(engine)
-    }
-
-    async fn stop(mut self, temporary: Option<TempDir>) -> Result<(), StopError> {
-        self.stop_committer.cancel();
-        let _ = (&mut self.committer).await;
-        let finish = move || {
-            self.cluster.bells.stop();
-            self.chores.drain(..).for_each(|thread| drop(thread.join()));
-            let store = &self.cluster.store;
-            if temporary.is_some() { Ok(()) } else { store.write_behind().and(store.checkpoint()) }
-        };
-        let finished = spawn_blocking(finish).await.map_err(|error| error.to_string());
-        finished.and_then(|outcome| outcome.map_err(|error| error.to_string())).map_err(StopError)
-    }
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        self.stop_committer.cancel();
-        self.cluster.bells.stop();
-    }
-}
-
-fn setup(cause: impl ToString) -> StartError {
-    StartError::Setup(cause.to_string())
 }

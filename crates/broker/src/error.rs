@@ -20,6 +20,17 @@ pub enum StartError {
          everything from there on"
     )]
     JournalDamaged(Damage),
+    #[error(
+        "{0}. Empty the folder and start the node again, and it will copy its data from the others. If they are lost \
+         too, see `ordlog cluster recover`"
+    )]
+    ReplicaDamaged(Damage),
+    #[error("the data folder belongs to node {0} of a cluster: start it with --node-id {0}, --peer-listen and --peers")]
+    NodeOfCluster(i32),
+    #[error("cannot enter the cluster: {0}")]
+    Formation(String),
+    #[error("cannot recover: {0}")]
+    Recovery(String),
     #[error(transparent)]
     Storage(#[from] StorageError),
     #[error("cannot finish starting: {0}")]
@@ -27,8 +38,18 @@ pub enum StartError {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the last checkpoint failed, so the next start will replay the journal: {0}")]
-pub struct StopError(pub(crate) String);
+#[non_exhaustive]
+pub enum StopError {
+    #[error("the last checkpoint failed, so the next start will replay the journal: {0}")]
+    Checkpoint(String),
+    #[error(
+        "the cluster has removed this node, or replaced its data folder: to take part again, start it with an empty \
+         folder, after `ordlog cluster add` if it was removed"
+    )]
+    Dismissed,
+    #[error("replication has failed on this node: {0}")]
+    Replication(String),
+}
 
 /// What a client is told when its request is turned down.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -53,4 +74,8 @@ impl From<ErrorCode> for Refusal {
     fn from(code: ErrorCode) -> Self {
         Self::new(code, code)
     }
+}
+
+pub(crate) fn setup(cause: impl ToString) -> StartError {
+    StartError::Setup(cause.to_string())
 }

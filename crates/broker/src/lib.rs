@@ -11,7 +11,7 @@
 //! ```
 //!
 //! A record travels `net` → `api` → `commit` → `shard`, and is read back through `api::fetch`. `store` owns the data
-//! folder, `cluster` the topics, `groups` the coordinators, `growth` the order of keys across added partitions,
+//! folder, `cluster` the topics, `quorum` the replication between nodes, `groups` the coordinators, `growth` the order of keys across added partitions,
 //! `watch` what the doctor and the metrics are told, and `chores` the background work.
 
 mod api;
@@ -20,12 +20,16 @@ mod chores;
 mod clock;
 mod cluster;
 mod commit;
+mod engine;
 mod error;
 mod file_shares;
 mod groups;
 mod growth;
+mod local;
 mod net;
 mod node;
+mod quorum;
+pub mod recovery;
 pub mod settings;
 mod shard;
 mod store;
@@ -33,4 +37,5 @@ mod watch;
 
 pub use broker::{Broker, runtime};
 pub use error::{StartError, StopError};
+pub use local::LocalCluster;
 pub use settings::Settings;

@@ -17,3 +17,10 @@ pub struct Node {
     pub large_inflations: Semaphore,
     pub started_ms: i64,
 }
+
+impl Node {
+    /// Hears that this node has begun or ceased to lead a shard.
+    pub fn follow_leads(&self) {
+        self.groups.follow_leads(&self.cluster, |host| self.warden.seats.keep_stored(host));
+    }
+}

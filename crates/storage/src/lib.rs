@@ -4,11 +4,13 @@
 
 pub mod checkpoint;
 pub mod disk;
+mod encoding;
 mod error;
 pub mod journal;
 pub mod log;
 pub mod producers;
 mod volume;
 
+pub use encoding::encode_into;
 pub use error::{Damage, IoContext, StorageError};
 pub use volume::{Lease, Volume};

@@ -19,6 +19,7 @@ pub struct Volume {
     leases_left: Arc<AtomicUsize>,
     unsynced_folders: Mutex<BTreeSet<PathBuf>>,
     sync_lost: AtomicBool,
+    has_news_of_damage: AtomicBool,
     pub(crate) unwritten_bytes: AtomicUsize,
 }
 
@@ -32,6 +33,7 @@ impl Volume {
             leases_left: Arc::new(AtomicUsize::new(max_files / 3)),
             unsynced_folders: Mutex::default(),
             sync_lost: AtomicBool::new(false),
+            has_news_of_damage: AtomicBool::new(false),
             unwritten_bytes: AtomicUsize::new(0),
         })
     }
@@ -43,6 +45,15 @@ impl Volume {
     /// The records that are only in memory and in the journal.
     pub fn unwritten_bytes(&self) -> usize {
         self.unwritten_bytes.load(Relaxed)
+    }
+
+    pub fn note_damage(&self) {
+        self.has_news_of_damage.store(true, Relaxed);
+    }
+
+    /// Whether any log has found damage since the last call.
+    pub fn take_news_of_damage(&self) -> bool {
+        self.has_news_of_damage.swap(false, Relaxed)
     }
 
     pub(crate) fn open(&self, path: &Arc<Path>) -> Result<Arc<dyn File>, StorageError> {

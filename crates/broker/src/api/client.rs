@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ordlog_coordinator::Caller;
-use ordlog_protocol::messages::BrokerId;
 use ordlog_protocol::{Request, frame};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::fetch::Session;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Topology};
 use crate::growth::Seat;
 use crate::growth::producers::Conduct;
 use crate::net::{Endpoint, Fault};
@@ -21,7 +20,9 @@ use crate::watch::producers::Watch;
 pub struct Client<'a> {
     pub node: &'a Arc<Node>,
     pub cluster: &'a Cluster,
-    pub stream: &'a TcpStream,
+    /// `None` for a request that another node has passed on.
+    pub stream: Option<&'a TcpStream>,
+    pub address: SocketAddr,
     /// This broker, as this client should reach it.
     pub endpoint: Endpoint,
     pub version: i16,
@@ -43,12 +44,13 @@ pub struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(node: &'a Arc<Node>, stream: &'a TcpStream, address: SocketAddr, endpoint: Endpoint) -> Self {
+    pub fn new(node: &'a Arc<Node>, stream: Option<&'a TcpStream>, address: SocketAddr, endpoint: Endpoint) -> Self {
         let (cluster, host) = (&*node.cluster, format!("/{}", address.ip().to_canonical()));
         Self {
             node,
             cluster,
             stream,
+            address,
             endpoint,
             version: 0,
             correlation_id: 0,
@@ -76,14 +78,17 @@ impl<'a> Client<'a> {
         Caller { client_id: &self.id, host: &self.host, version: self.version }
     }
 
-    pub fn broker_id(&self) -> BrokerId {
-        self.cluster.settings.node_id.into()
+    pub async fn topology(&self) -> Topology {
+        self.cluster.topology(&self.endpoint).await
     }
 
     /// Completes if the client closes with nothing more to say, so that a parked request need not outlive it.
     pub async fn gone(&self) {
-        if let Ok(1..) = self.stream.peek(&mut [0]).await {
-            std::future::pending::<()>().await;
+        if let Some(stream) = self.stream
+            && !matches!(stream.peek(&mut [0]).await, Ok(1..))
+        {
+            return;
         }
+        std::future::pending().await
     }
 }

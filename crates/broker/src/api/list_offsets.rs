@@ -7,8 +7,8 @@ use ordlog_protocol::messages::list_offsets_response::{ListOffsetsPartitionRespo
 use ordlog_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use ordlog_storage::log::Located;
 
-use super::{Client, check_leader_epoch, code_of};
-use crate::shard::LEADER_EPOCH;
+use super::{Client, code_of};
+use crate::shard::ShardId;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -16,18 +16,23 @@ const NEWEST_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 
+type Confirmed = HashMap<ShardId, Result<(), ErrorCode>>;
+
 pub async fn handle(client: &Client<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let mut mentions = HashMap::<_, usize>::default();
     for topic in &request.topics {
         topic.partitions.iter().for_each(|each| *mentions.entry((&topic.name, each.partition_index)).or_default() += 1);
     }
-    let mut topics = Vec::new();
+    let (mut topics, mut confirmed) = (Vec::new(), Confirmed::default());
     for topic in &request.topics {
         let mut partitions = Vec::new();
         for wanted in &topic.partitions {
             let is_repeated = mentions[&(&topic.name, wanted.partition_index)] > 1;
-            let found =
-                if is_repeated { Err(ErrorCode::InvalidRequest) } else { locate(client, &topic.name, wanted).await };
+            let found = if is_repeated {
+                Err(ErrorCode::InvalidRequest)
+            } else {
+                locate(client, &topic.name, wanted, &mut confirmed).await
+            };
             let mut answer = ListOffsetsPartitionResponse::default()
                 .with_partition_index(wanted.partition_index)
                 .with_error_code(code_of(&found));
@@ -42,15 +47,25 @@ pub async fn handle(client: &Client<'_>, request: ListOffsetsRequest) -> ListOff
     ListOffsetsResponse::default().with_topics(topics)
 }
 
-async fn locate(client: &Client<'_>, topic: &str, wanted: &ListOffsetsPartition) -> Result<Option<Located>, ErrorCode> {
+async fn locate(
+    client: &Client<'_>,
+    topic: &str,
+    wanted: &ListOffsetsPartition,
+    confirmed: &mut Confirmed,
+) -> Result<Option<Located>, ErrorCode> {
     let partition = client.cluster.partition(topic, wanted.partition_index)?;
-    check_leader_epoch(wanted.current_leader_epoch)?;
+    let epoch = client.cluster.check_epoch(partition.shard, wanted.current_leader_epoch)?;
+    // A leader that has been replaced would show an end that has gone back.
+    if !confirmed.contains_key(&partition.shard) {
+        confirmed.insert(partition.shard, client.cluster.confirm(partition.shard).await);
+    }
+    confirmed[&partition.shard]?;
     let (log, bounds) = (&partition.log, partition.log.bounds());
     let landmark = |offset, leader_epoch| Ok(Some(Located { offset, timestamp: -1, leader_epoch }));
     let timestamp = match (wanted.timestamp, client.version) {
-        (LATEST, _) => return landmark(bounds.end, LEADER_EPOCH),
+        (LATEST, _) => return landmark(bounds.end, epoch),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => {
-            return landmark(bounds.start, log.epoch_at(bounds.start).unwrap_or(LEADER_EPOCH));
+            return landmark(bounds.start, log.epoch_at(bounds.start).unwrap_or(epoch));
         }
         (LATEST_TIERED, 9..) => return Ok(None),
         (NEWEST_TIMESTAMP, 7..) => None,

@@ -7,15 +7,14 @@ use ordlog_protocol::messages::metadata_request::MetadataRequestTopic;
 use ordlog_protocol::messages::metadata_response::*;
 use ordlog_protocol::messages::{MetadataRequest, MetadataResponse};
 
-use super::{Client, distinct};
-use crate::cluster::{Cluster, Topic, check_topic_name};
-use crate::settings::Overrides;
-use crate::shard::LEADER_EPOCH;
+use super::{Client, broker_ids, distinct};
+use crate::cluster::{BrokerView, Cluster, Topic, Topology, check_topic_name};
+use crate::shard::Partition;
 
 pub async fn handle(client: &Client<'_>, request: MetadataRequest) -> MetadataResponse {
-    let mut topics = Vec::new();
+    let (mut topics, topology) = (Vec::new(), client.topology().await);
     match request.topics.filter(|wanted| client.version > 0 || !wanted.is_empty()) {
-        None => topics.extend(client.cluster.topics().iter().map(|topic| describe(client, topic))),
+        None => topics.extend(client.cluster.topics().iter().map(|topic| describe(&topology, topic))),
         Some(wanted) => {
             let identity = |wanted: &MetadataRequestTopic| {
                 wanted.name.clone().filter(|_| wanted.topic_id.is_nil()).ok_or(wanted.topic_id)
@@ -25,7 +24,7 @@ pub async fn handle(client: &Client<'_>, request: MetadataRequest) -> MetadataRe
                     Ok(name) => find_or_create(client.cluster, &name, request.allow_auto_topic_creation).await,
                     Err(id) => client.cluster.topic_by_id(id).ok_or(ErrorCode::UnknownTopicId),
                 };
-                topics.push(found.map(|topic| describe(client, &topic)).unwrap_or_else(|error| {
+                topics.push(found.map(|topic| describe(&topology, &topic)).unwrap_or_else(|error| {
                     let name = wanted.name.or_else(|| (client.version < 12).then(Default::default));
                     MetadataResponseTopic::default()
                         .with_error_code(error.code())
@@ -35,15 +34,17 @@ pub async fn handle(client: &Client<'_>, request: MetadataRequest) -> MetadataRe
             }
         }
     }
-    let broker = MetadataResponseBroker::default()
-        .with_node_id(client.broker_id())
-        .with_host(client.endpoint.host.clone())
-        .with_port(client.endpoint.port)
-        .with_rack(client.cluster.settings.rack.clone().map(Into::into));
+    let broker = |broker: &BrokerView| {
+        MetadataResponseBroker::default()
+            .with_node_id(broker.id.into())
+            .with_host(broker.endpoint.host.clone())
+            .with_port(broker.endpoint.port)
+            .with_rack(broker.rack.clone().map(Into::into))
+    };
     MetadataResponse::default()
-        .with_brokers(vec![broker])
+        .with_brokers(topology.brokers.iter().map(broker).collect())
         .with_cluster_id(Some(client.cluster.store.cluster_id().to_owned().into()))
-        .with_controller_id(client.broker_id())
+        .with_controller_id(topology.controller().into())
         .with_topics(topics)
 }
 
@@ -53,26 +54,31 @@ async fn find_or_create(cluster: &Cluster, name: &str, may_create: bool) -> Resu
         return Ok(topic);
     }
     check_topic_name(name).map_err(|refusal| refusal.code)?;
-    if may_create
-        && cluster.settings.auto_create_topics
-        && let Ok(controller) = cluster.controller().await
-        && let Err(refusal) = controller.create_topic(name, cluster.settings.num_partitions, Overrides::new()).await
-        && refusal.code == ErrorCode::PolicyViolation
-    {
-        return Err(refusal.code);
+    if may_create && cluster.settings.auto_create_topics {
+        return match (cluster.create_by_default(name).await, cluster.topic(name)) {
+            (_, Some(topic)) => Ok(topic),
+            (Err(ErrorCode::PolicyViolation), None) => Err(ErrorCode::PolicyViolation),
+            (_, None) => Err(ErrorCode::UnknownTopicOrPartition),
+        };
     }
-    cluster.topic(name).ok_or(ErrorCode::UnknownTopicOrPartition)
+    Err(ErrorCode::UnknownTopicOrPartition)
 }
 
-fn describe(client: &Client, topic: &Topic) -> MetadataResponseTopic {
-    let led = MetadataResponsePartition::default()
-        .with_leader_id(client.broker_id())
-        .with_leader_epoch(LEADER_EPOCH)
-        .with_replica_nodes(vec![client.broker_id()])
-        .with_isr_nodes(vec![client.broker_id()]);
+fn describe(topology: &Topology, topic: &Topic) -> MetadataResponseTopic {
+    let partition = |partition: &Arc<Partition>| {
+        let shard = topology.shard(partition.shard);
+        MetadataResponsePartition::default()
+            .with_error_code(shard.error_code())
+            .with_partition_index(partition.key.index)
+            .with_leader_id(shard.leader.unwrap_or(-1).into())
+            .with_leader_epoch(shard.epoch)
+            .with_replica_nodes(broker_ids(&shard.replicas))
+            .with_isr_nodes(broker_ids(&shard.in_sync))
+            .with_offline_replicas(topology.offline(partition.shard).map(Into::into).collect())
+    };
     MetadataResponseTopic::default()
         .with_name(Some(topic.name.clone().into()))
         .with_topic_id(topic.id)
         .with_is_internal(topic.is_internal())
-        .with_partitions(topic.partitions.iter().map(|each| led.clone().with_partition_index(each.key.index)).collect())
+        .with_partitions(topic.partitions.iter().map(partition).collect())
 }

@@ -4,6 +4,7 @@ mod admin;
 mod api_versions;
 mod client;
 mod fetch;
+mod forward;
 mod groups;
 mod init_producer_id;
 mod list_offsets;
@@ -17,15 +18,15 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use ordlog_protocol::extension::OrdlogRequest;
 use ordlog_protocol::frame::{self, FrameError};
-use ordlog_protocol::messages::{ApiKey, OffsetCommitResponse};
+use ordlog_protocol::messages::{ApiKey, BrokerId, OffsetCommitResponse};
 use ordlog_protocol::{ErrorCode, Request};
 use ordlog_storage::StorageError;
 
 pub use client::Client;
+pub use forward::answer_forwarded;
 
 use crate::commit::{Outcomes, Receipt};
 use crate::net::{Fault, Outbox};
-use crate::shard::LEADER_EPOCH;
 use crate::watch::Counters;
 
 /// Lists each API with its versions. A plain one also names its handler: `async fn(&Client, Request) -> Response`.
@@ -138,12 +139,16 @@ pub async fn answer(client: &mut Client<'_>, frame: Bytes, outbox: &mut Outbox) 
             let request = client.decode(frame)?;
             fetch::handle(client, request, outbox).await
         }
+        Ok(key) if forward::needs_controller(key) && Box::pin(forward::relay(client, &frame, outbox)).await => Ok(()),
         // Boxed, or every connection would carry the state of the largest handler.
         Ok(key) => Box::pin(answer_plain(client, key, frame, outbox)).await,
         Err(Fault::Unsupported(ApiKey::ApiVersions, _)) => api_versions::refuse_version(&frame, outbox),
         Err(Fault::Frame(FrameError::UnknownApi(OrdlogRequest::KEY))) if frame.get(2..4) == Some(&[0, 0]) => {
             client.version = 0;
-            let request = client.decode(frame)?;
+            let request = client.decode(frame.clone())?;
+            if ordlog::needs_controller(&request) && Box::pin(forward::relay(client, &frame, outbox)).await {
+                return Ok(());
+            }
             let response = Box::pin(ordlog::handle(client, request)).await;
             Ok(frame::encode_response(&mut outbox.buffer, client.correlation_id, 0, &response)?)
         }
@@ -158,13 +163,8 @@ fn identify(client: &mut Client, frame: &[u8]) -> Result<ApiKey, Fault> {
     if is_served { Ok(key) } else { Err(Fault::Unsupported(key, client.version)) }
 }
 
-/// Compares the leader epoch that a client believes in, if it names one, with ours.
-fn check_leader_epoch(epoch: i32) -> Result<(), ErrorCode> {
-    match epoch {
-        -1 | LEADER_EPOCH => Ok(()),
-        older if older < LEADER_EPOCH => Err(ErrorCode::FencedLeaderEpoch),
-        _ => Err(ErrorCode::UnknownLeaderEpoch),
-    }
+fn broker_ids(nodes: &[i32]) -> Vec<BrokerId> {
+    nodes.iter().copied().map(BrokerId).collect()
 }
 
 fn code_of<T>(outcome: &Result<T, ErrorCode>) -> i16 {

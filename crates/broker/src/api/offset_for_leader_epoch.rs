@@ -2,8 +2,7 @@ use ordlog_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderP
 use ordlog_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use ordlog_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use super::{Client, check_leader_epoch};
-use crate::shard::LEADER_EPOCH;
+use super::Client;
 
 pub async fn handle(client: &Client<'_>, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
     let topics = request.topics.into_iter().map(|topic| {
@@ -16,9 +15,9 @@ pub async fn handle(client: &Client<'_>, request: OffsetForLeaderEpochRequest) -
 fn end_of_epoch(client: &Client, topic: &str, wanted: &OffsetForLeaderPartition) -> EpochEndOffset {
     let unknown = EpochEndOffset::default().with_partition(wanted.partition);
     let found = client.cluster.partition(topic, wanted.partition);
-    match found.and_then(|partition| check_leader_epoch(wanted.current_leader_epoch).map(|()| partition)) {
+    match found.and_then(|it| Ok((client.cluster.check_epoch(it.shard, wanted.current_leader_epoch)?, it))) {
         Err(error) => unknown.with_error_code(error.code()),
-        Ok(partition) if (0..=LEADER_EPOCH).contains(&wanted.leader_epoch) => {
+        Ok((current, partition)) if (0..=current).contains(&wanted.leader_epoch) => {
             let (epoch, end_offset) = partition.log.end_of_epoch(wanted.leader_epoch);
             unknown.with_leader_epoch(epoch).with_end_offset(end_offset)
         }

@@ -1,19 +1,19 @@
-//! ordlog's own request: the holds of a growth, and what only the broker can see.
-
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+//! ordlog's own request: the holds of a growth, the cluster's nodes, and what only the broker can see.
 
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::extension::{OrdlogRequest, OrdlogResponse, TopicGrowth};
 
 use super::Client;
-use crate::cluster::Topic;
 use crate::error::Refusal;
-use crate::groups::Host;
 
 /// These keep a reply within what a client accepts.
 const MOST_REPORTS: usize = 100_000;
 const MOST_GROUPS: usize = 3_000;
+
+pub fn needs_controller(request: &OrdlogRequest) -> bool {
+    use OrdlogRequest::*;
+    matches!(request, DescribeGrowth { .. } | Release { .. } | AddNode { .. } | RemoveNode { .. })
+}
 
 pub async fn handle(client: &Client<'_>, request: OrdlogRequest) -> OrdlogResponse {
     serve(client, request).await.unwrap_or_else(|refusal| OrdlogResponse::Refused {
@@ -30,35 +30,32 @@ async fn serve(client: &Client<'_>, request: OrdlogRequest) -> Result<OrdlogResp
             .topic(name)
             .ok_or_else(|| Refusal::new(ErrorCode::UnknownTopicOrPartition, format!("There is no topic {name:?}.")))
     };
+    let quorum = || {
+        let message = "This broker runs on its own. To make it a cluster's first node, start it with --peers.";
+        client.cluster.quorum.as_ref().ok_or_else(|| Refusal::new(ErrorCode::InvalidRequest, message))
+    };
     match request {
-        OrdlogRequest::DescribeGrowth { topic } => {
+        OrdlogRequest::DescribeGrowth { topic: name } => {
             warden.refresh(node).await?;
-            let describe = |topic: &Topic| TopicGrowth {
-                topic: topic.name.to_string(),
-                stock_producers: topic.stock_producers.client_ids(),
-                ungated_crossings: topic
-                    .partitions
-                    .iter()
-                    .map(|partition| partition.ungated_crossings.load(Relaxed))
-                    .sum(),
-                growths: warden.view(topic.id).map(|view| view.reports.clone()).unwrap_or_default(),
-            };
-            Ok(OrdlogResponse::Growth(match topic {
-                Some(name) => vec![describe(&*find(&name)?)],
-                None => client
-                    .cluster
-                    .grown_topics()
-                    .iter()
-                    .map(|topic| describe(topic))
-                    .filter(|each| !each.growths.is_empty())
-                    .collect(),
-            }))
+            let topics = name
+                .as_deref()
+                .map_or_else(|| Ok(client.cluster.grown_topics()), |name| find(name).map(|it| vec![it]))?;
+            let mut described = Vec::new();
+            for topic in topics {
+                let found = warden.findings(topic.id).await;
+                if name.is_some() || !found.growths.is_empty() {
+                    described.push(TopicGrowth {
+                        topic: topic.name.to_string(),
+                        stock_producers: client.cluster.stock_producers(&topic).await,
+                        ungated_crossings: found.ungated_crossings,
+                        growths: found.growths,
+                    });
+                }
+            }
+            Ok(OrdlogResponse::Growth(described))
         }
         OrdlogRequest::Release { group, topic } => {
             topic.as_deref().map(find).transpose()?;
-            if !node.groups.host(&group).run(|coordinator, _| coordinator.knows(&group)) {
-                return Err(Refusal::new(ErrorCode::GroupIdNotFound, format!("There is no group {group:?}.")));
-            }
             Ok(OrdlogResponse::Released(warden.release(node, &group, topic.as_deref()).await?))
         }
         OrdlogRequest::DescribeNode => Ok(OrdlogResponse::Node(Box::new(crate::watch::describe(node)))),
@@ -68,14 +65,24 @@ async fn serve(client: &Client<'_>, request: OrdlogRequest) -> Result<OrdlogResp
             Ok(OrdlogResponse::Producers(reports.take(MOST_REPORTS).collect()))
         }
         OrdlogRequest::DescribeRebalances { group: Some(group), since_ms } => {
-            let reports =
-                node.groups.host(&group).run(|coordinator, _| Some(coordinator.history(&group)?.since(since_ms)));
-            Ok(OrdlogResponse::Rebalances(reports.map(|reports| (group, reports)).into_iter().collect()))
+            let reports = node.groups.run(&group, |coordinator, _| Some(coordinator.history(&group)?.since(since_ms)));
+            Ok(OrdlogResponse::Rebalances(reports.ok().flatten().map(|reports| (group, reports)).into_iter().collect()))
         }
         OrdlogRequest::DescribeRebalances { group: None, since_ms } => {
-            let of_host =
-                |host: &Arc<Host>| host.run(|coordinator, _| coordinator.rebalances(since_ms).collect::<Vec<_>>());
-            Ok(OrdlogResponse::Rebalances(node.groups.hosts().iter().flat_map(of_host).take(MOST_GROUPS).collect()))
+            let mut groups = Vec::new();
+            node.groups.run_each(client.cluster, |coordinator, _| {
+                groups.extend(coordinator.rebalances(since_ms).take(MOST_GROUPS - groups.len()));
+            });
+            Ok(OrdlogResponse::Rebalances(groups))
+        }
+        OrdlogRequest::DescribeCluster => Ok(OrdlogResponse::Cluster(quorum()?.describe(client.cluster))),
+        OrdlogRequest::AddNode { id, address } => {
+            quorum()?.add_node(client.cluster, id, address).await?;
+            Ok(OrdlogResponse::Cluster(quorum()?.describe(client.cluster)))
+        }
+        OrdlogRequest::RemoveNode { id } => {
+            quorum()?.remove_node(client.cluster, id).await?;
+            Ok(OrdlogResponse::Cluster(quorum()?.describe(client.cluster)))
         }
     }
 }

@@ -14,7 +14,7 @@ pub async fn expire_producers(node: &Node) {
         tokio::time::sleep(expiry.min(LONGEST_PRODUCER_CHECK_INTERVAL)).await;
         let idle_since_ms = clock::unix_ms().saturating_sub(clock::millis(expiry));
         for (id, shard) in (0..=ShardId::MAX).zip(&cluster.store.shards) {
-            if shard.has_producers_idle_since(idle_since_ms) {
+            if cluster.epoch(id).is_ok() && shard.has_producers_idle_since(idle_since_ms) {
                 cluster.proposals.propose(id, Command::ExpireProducers { idle_since_ms }).outcomes().await;
             }
         }
@@ -25,7 +25,9 @@ pub async fn expire_offsets(node: &Node) {
     loop {
         tokio::time::sleep(node.cluster.settings.offsets_retention_check_interval).await;
         for host in node.groups.hosts() {
-            host.run(|coordinator, now| host.forget(coordinator.expired(now))).outcomes().await;
+            if let Ok(receipt) = host.run(|coordinator, now| host.forget(coordinator.expired(now))) {
+                receipt.outcomes().await;
+            }
         }
     }
 }

@@ -10,11 +10,13 @@ mod scrub;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use ordlog_storage::journal::Position;
 use tokio::sync::Notify;
 
 use bell::Bell;
 
 use crate::cluster::Cluster;
+use crate::store::Store;
 
 #[derive(Default)]
 pub struct Bells {
@@ -24,10 +26,38 @@ pub struct Bells {
     /// Never rung: it paces compaction and the scrub.
     upkeep: Bell,
     /// Tells producers that memory may have been freed.
-    pub written_behind: Notify,
+    written_behind: Notify,
 }
 
 impl Bells {
+    /// Hears that a block of the journal has been taken in.
+    pub fn ring_after_block(&self, store: &Store, next: Position, bytes: usize) {
+        if store.mark_applied(next, bytes) {
+            self.checkpoint.ring();
+        }
+        self.ring_after_apply(store);
+        if !store.journal_files.has_spare() {
+            self.journal_spare.ring();
+        }
+    }
+
+    pub fn ring_after_apply(&self, store: &Store) {
+        if store.wants_write_behind() {
+            self.write_behind.ring();
+        }
+    }
+
+    /// Waits while more than `bytes` are unwritten, unless the disk is unwell.
+    pub async fn await_memory(&self, store: &Store, bytes: usize) {
+        let is_short = || store.unwritten_bytes() > bytes && store.health.is_well();
+        while is_short() {
+            let written = self.written_behind.notified();
+            if is_short() {
+                written.await;
+            }
+        }
+    }
+
     pub fn stop(&self) {
         [&self.write_behind, &self.checkpoint, &self.journal_spare, &self.upkeep].into_iter().for_each(Bell::stop);
     }

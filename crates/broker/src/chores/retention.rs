@@ -4,28 +4,38 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use crate::clock;
-use crate::cluster::Topic;
+use crate::cluster::{Epochs, Topic};
 use crate::node::Node;
+use crate::quorum::Errand;
 use crate::shard::{Command, Partition, PartitionKey};
 
-/// The group that has read least of a partition, and where it stands.
-type Laggards = HashMap<PartitionKey, (i64, Arc<str>)>;
+#[derive(Default, Serialize, Deserialize)]
+pub struct Laggards {
+    /// The shards whose groups were looked at.
+    shards: Epochs,
+    /// The group that has read least of each partition, and where it stands.
+    least: HashMap<PartitionKey, (i64, Arc<str>)>,
+}
 
 pub async fn run(node: &Node) {
     let mut reported = HashSet::default();
     loop {
         tokio::time::sleep(node.cluster.settings.retention_check_interval).await;
-        let (laggards, now_ms) = (laggards(node), clock::unix_ms());
+        let (laggards, now_ms) = (Laggards::everywhere(node).await, clock::unix_ms());
+        // While some groups cannot be asked, any of them may have everything left to read.
+        let unknown = (!node.cluster.is_covered_by(&laggards.shards)).then(|| (0, Arc::from("")));
         let (mut moves, mut held) = (Vec::new(), BTreeMap::<_, usize>::new());
         for topic in node.cluster.topics().iter().filter(|topic| topic.settings.delete) {
-            for partition in &topic.partitions {
-                let (offset, holder) = new_start(topic, partition, laggards.get(&partition.key), now_ms);
+            for partition in topic.partitions.iter().filter(|partition| node.cluster.epoch(partition.shard).is_ok()) {
+                let laggard = unknown.as_ref().or(laggards.least.get(&partition.key));
+                let (offset, holder) = new_start(topic, partition, laggard, now_ms);
                 if offset > partition.log.bounds().start {
                     moves.push((partition.shard, Command::AdvanceStart { of: partition.key, offset }));
                 }
-                if let Some(group) = holder {
+                if let Some(group) = holder.filter(|_| unknown.is_none()) {
                     *held.entry((topic.name.clone(), group)).or_default() += 1;
                 }
             }
@@ -62,10 +72,20 @@ fn new_start(
     }
 }
 
-fn laggards(node: &Node) -> Laggards {
-    let mut laggards = Laggards::default();
-    for host in node.groups.hosts() {
-        host.run(|coordinator, _| {
+impl Laggards {
+    async fn everywhere(node: &Node) -> Self {
+        let mut all = Self::here(node);
+        for (_, other) in node.cluster.ask_others::<Self>(&Errand::Laggards).await {
+            all.shards.extend(other.shards);
+            other.least.into_iter().for_each(|(key, (offset, group))| all.note(key, offset, &group));
+        }
+        all
+    }
+
+    /// Among the groups that this node serves.
+    pub fn here(node: &Node) -> Self {
+        let mut laggards = Self::default();
+        laggards.shards = node.groups.run_each(&node.cluster, |coordinator, _| {
             coordinator.readers(|reader| {
                 let Some(topic) = node.cluster.topic(reader.topic) else { return };
                 let group = Arc::<str>::from(reader.group);
@@ -74,14 +94,17 @@ fn laggards(node: &Node) -> Laggards {
                     topic.partitions.iter().for_each(|partition| _ = unread.entry(partition.key.index).or_insert(0));
                 }
                 for (index, offset) in unread {
-                    let least =
-                        laggards.entry(PartitionKey { topic: topic.id, index }).or_insert((i64::MAX, group.clone()));
-                    if offset < least.0 {
-                        *least = (offset, group.clone());
-                    }
+                    laggards.note(PartitionKey { topic: topic.id, index }, offset, &group);
                 }
             });
         });
+        laggards
     }
-    laggards
+
+    fn note(&mut self, key: PartitionKey, offset: i64, group: &Arc<str>) {
+        let least = self.least.entry(key).or_insert((i64::MAX, group.clone()));
+        if offset < least.0 {
+            *least = (offset, group.clone());
+        }
+    }
 }

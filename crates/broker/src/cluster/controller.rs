@@ -1,5 +1,7 @@
 //! Changes to topics, one at a time, so that what was checked still holds when it is committed.
 
+use std::collections::BTreeSet;
+
 use ordlog_protocol::ErrorCode;
 use tokio::sync::MutexGuard;
 use uuid::Uuid;
@@ -7,8 +9,9 @@ use uuid::Uuid;
 use super::{Cluster, Topic};
 use crate::clock;
 use crate::error::Refusal;
+use crate::quorum::Errand;
 use crate::settings::{Overrides, Partitioner};
-use crate::shard::{Growth, MetadataChange, OFFSETS_TOPIC, ShardId, TopicRecord};
+use crate::shard::{Growth, MetadataChange, OFFSETS_TOPIC, ShardId, TopicChange, TopicRecord};
 
 const MAX_PARTITIONS: usize = 200_000;
 const MAX_NAME_LENGTH: usize = 249;
@@ -16,19 +19,42 @@ const MAX_NAME_LENGTH: usize = 249;
 /// The right to change topics. While it is held, the catalog shows every earlier change.
 pub struct Controller<'a> {
     cluster: &'a Cluster,
+    /// The metadata's, when the turn began.
+    version: u64,
     _turn: MutexGuard<'a, ()>,
 }
 
 impl Cluster {
     pub async fn controller(&self) -> Result<Controller<'_>, Refusal> {
         let turn = self.controller_turn.lock().await;
+        if !self.is_controller() {
+            return Err(Refusal::new(ErrorCode::NotController, "The cluster has no controller at the moment."));
+        }
+        self.publish();
         self.settle().await?;
-        Ok(Controller { cluster: self, _turn: turn })
+        Ok(Controller { cluster: self, version: self.published(), _turn: turn })
     }
 
-    /// Shows the stored topics, finishes any change that a crash cut short, and creates the offsets topic.
+    /// For a client that only asks for the topic. Any node can.
+    pub async fn create_by_default(&self, name: &str) -> Result<(), ErrorCode> {
+        if let Some(quorum) = self.quorum.as_ref().filter(|_| !self.is_controller()) {
+            let code = quorum.ask_controller(&Errand::Create { name: name.to_owned() }).await?;
+            return ErrorCode::try_from_code(code).map_or(Ok(()), Err);
+        }
+        let create =
+            async { self.controller().await?.create_topic(name, self.settings.num_partitions, Overrides::new()).await };
+        create.await.map(drop).map_err(|refusal| refusal.code)
+    }
+
+    /// The client ids of a topic's stock producers of keyed records, on all nodes.
+    pub async fn stock_producers(&self, topic: &Topic) -> Vec<String> {
+        let others = self.ask_others::<Vec<String>>(&Errand::StockProducers { topic: topic.id }).await;
+        let all = others.into_iter().flat_map(|(_, ids)| ids).chain(topic.stock_producers.client_ids());
+        all.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Finishes any change that a crash cut short, and creates the offsets topic.
     pub async fn open(&self) -> Result<(), Refusal> {
-        self.publish_all();
         let controller = self.controller().await?;
         if self.topic(OFFSETS_TOPIC).is_none() {
             let segment_bytes = self.settings.offsets_segment_bytes.to_string();
@@ -60,16 +86,13 @@ impl Controller<'_> {
     pub async fn create_topic(&self, name: &str, partitions: i32, overrides: Overrides) -> Result<Uuid, Refusal> {
         self.check_new_topic(name, partitions)?;
         let (id, placement) = (Uuid::new_v4(), self.place(partitions.unsigned_abs() as usize).collect());
-        self.commit(MetadataChange::PutTopic {
-            id,
-            record: TopicRecord { name: name.to_owned(), placement, overrides, growths: Vec::new(), is_growing: false },
-        })
-        .await?;
+        let record = TopicRecord { name: name.to_owned(), placement, overrides, growths: Vec::new() };
+        self.commit(TopicChange::Put { id, record }).await?;
         Ok(id)
     }
 
-    /// What [`Self::grow_topic`] checks. It returns the number of partitions to add.
-    pub fn check_growth(&self, topic: &Topic, partitions: i32) -> Result<usize, Refusal> {
+    /// What [`Self::grow_topic`] checks. It returns the number of partitions to add, and how they keep order.
+    pub async fn check_growth(&self, topic: &Topic, partitions: i32) -> Result<(usize, Option<Growth>), Refusal> {
         let (name, current) = (&topic.name, topic.partitions.len());
         if topic.is_internal() {
             let message = format!("Topic '{name}' cannot grow: groups would no longer find their offsets.");
@@ -81,29 +104,25 @@ impl Controller<'_> {
             return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
         }
         self.check_room(added)?;
-        plan_growth(topic, partitions).map(|_| added)
+        Ok((added, plan_growth(topic, partitions, &self.cluster.stock_producers(topic).await)?))
     }
 
     pub async fn grow_topic(&self, topic: &Topic, partitions: i32) -> Result<(), Refusal> {
-        let mut record = record_of(topic);
-        record.placement.extend(self.place(self.check_growth(topic, partitions)?));
-        if let Some(growth) = plan_growth(topic, partitions)? {
-            record.growths.push(growth);
-            record.is_growing = true;
-        }
-        self.commit(MetadataChange::PutTopic { id: topic.id, record }).await
+        let (mut record, (added, growth)) = (record_of(topic), self.check_growth(topic, partitions).await?);
+        record.placement.extend(self.place(added));
+        record.growths.extend(growth);
+        self.commit(TopicChange::Put { id: topic.id, record }).await
     }
 
     /// Replaces all of the topic's own settings.
     pub async fn configure_topic(&self, topic: &Topic, overrides: Overrides) -> Result<(), Refusal> {
-        self.commit(MetadataChange::PutTopic { id: topic.id, record: TopicRecord { overrides, ..record_of(topic) } })
-            .await
+        self.commit(TopicChange::Put { id: topic.id, record: TopicRecord { overrides, ..record_of(topic) } }).await
     }
 
     /// Replaces all the defaults of one node or, for `None`, of the cluster.
     pub async fn set_defaults(&self, node: Option<i32>, overrides: Overrides) -> Result<(), Refusal> {
-        self.commit(MetadataChange::SetDefaults { node, overrides }).await?;
-        self.cluster.publish_all();
+        self.cluster.change(MetadataChange::SetDefaults { node, overrides }).await?;
+        self.cluster.spread().await;
         Ok(())
     }
 
@@ -112,20 +131,21 @@ impl Controller<'_> {
             let message = format!("Topic '{}' holds every group's offsets, and cannot be deleted.", topic.name);
             return Err(Refusal::new(ErrorCode::InvalidTopicException, message));
         }
-        self.commit(MetadataChange::DeleteTopic { id: topic.id }).await
+        self.commit(TopicChange::Delete { id: topic.id, name: topic.name.to_string() }).await
     }
 
-    async fn commit(&self, change: MetadataChange) -> Result<(), Refusal> {
+    async fn commit(&self, change: TopicChange) -> Result<(), Refusal> {
+        self.cluster.change(MetadataChange::Topic { checked_at: self.version, change }).await?;
         self.cluster.settle().await?;
-        self.cluster.change(change).await?;
-        Ok(self.cluster.settle().await?)
+        self.cluster.spread().await;
+        Ok(())
     }
 
     fn check_room(&self, more: usize) -> Result<(), Refusal> {
         let current = self.cluster.catalog.read().partitions;
         if current + more > MAX_PARTITIONS {
             let message = format!(
-                "The broker has {current} partitions, and {more} more would pass its limit of {MAX_PARTITIONS}."
+                "The cluster has {current} partitions, and {more} more would pass its limit of {MAX_PARTITIONS}."
             );
             return Err(Refusal::new(ErrorCode::PolicyViolation, message));
         }
@@ -140,7 +160,7 @@ impl Controller<'_> {
 }
 
 /// How a topic would grow in order, unless it is set to grow as on Kafka.
-fn plan_growth(topic: &Topic, to: i32) -> Result<Option<Growth>, Refusal> {
+fn plan_growth(topic: &Topic, to: i32, producers: &[String]) -> Result<Option<Growth>, Refusal> {
     let (name, from) = (&topic.name, topic.partitions.len() as i32);
     if !topic.settings.ordered_growth {
         return Ok(None);
@@ -153,7 +173,7 @@ fn plan_growth(topic: &Topic, to: i32) -> Result<Option<Growth>, Refusal> {
         return Err(Refusal::new(ErrorCode::PolicyViolation, message));
     }
     let hashes = topic.settings.partitioner != Partitioner::Custom;
-    let (is_multiple, producers) = (hashes && to % from == 0, topic.stock_producers.client_ids());
+    let is_multiple = hashes && to % from == 0;
     if !is_multiple && !producers.is_empty() {
         let multiple = format!("Grow to {}, a multiple of {from}, or stop", (to / from + 1) * from);
         let message = format!(
@@ -173,7 +193,6 @@ fn record_of(topic: &Topic) -> TopicRecord {
         placement,
         overrides: topic.overrides.clone(),
         growths: topic.growths.clone(),
-        is_growing: false,
     }
 }
 

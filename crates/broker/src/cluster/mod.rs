@@ -1,24 +1,32 @@
-//! Topics and their settings: the catalog that requests read, and the controller that changes it.
+//! What requests know of the cluster, be it one machine or many: the catalog of topics, the controller that changes
+//! it, and who leads each shard.
 
 mod catalog;
 mod controller;
+mod leads;
+mod publish;
 mod settle;
+mod topology;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ordlog_protocol::ErrorCode;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use catalog::Catalog;
 pub use catalog::Topic;
 pub use controller::check_topic_name;
+pub use leads::{Epochs, Lead};
+pub use topology::{BrokerView, ShardView, Topology};
 
 use crate::chores::Bells;
 use crate::commit::Proposals;
+use crate::quorum::Quorum;
 use crate::settings::{Layers, Overrides, Settings, TopicSettings};
-use crate::shard::{Command, METADATA_SHARD, MetadataChange, Outcome, Partition};
+use crate::shard::{Command, METADATA_SHARD, MetadataChange, Partition, Roster};
 use crate::store::Store;
 
 const PRODUCER_IDS_IN_A_BLOCK: i64 = 1000;
@@ -26,17 +34,37 @@ const PRODUCER_IDS_IN_A_BLOCK: i64 = 1000;
 pub struct Cluster {
     pub settings: Settings,
     pub store: Arc<Store>,
-    pub proposals: Arc<Proposals>,
+    pub proposals: Proposals,
     pub bells: Arc<Bells>,
+    /// `None` on a single machine.
+    pub quorum: Option<Quorum>,
+    leads: Vec<Lead>,
     catalog: RwLock<Catalog>,
+    /// The version of the metadata that the catalog shows.
+    published: watch::Sender<u64>,
+    publishing: parking_lot::Mutex<()>,
     controller_turn: tokio::sync::Mutex<()>,
     producer_ids: tokio::sync::Mutex<Range<i64>>,
 }
 
 impl Cluster {
-    pub fn new(settings: Settings, store: Arc<Store>, proposals: Arc<Proposals>, bells: Arc<Bells>) -> Self {
-        let (catalog, controller_turn, producer_ids) = Default::default();
-        Self { settings, store, proposals, bells, catalog, controller_turn, producer_ids }
+    pub fn new(settings: Settings, store: Arc<Store>, bells: Arc<Bells>, quorum: Option<Quorum>) -> Arc<Self> {
+        let (catalog, published, publishing, controller_turn, producer_ids) = Default::default();
+        let cluster = Self {
+            proposals: Proposals::new(store.shards.len(), quorum.is_some()),
+            leads: store.shard_ids().map(|_| Lead::new(quorum.is_none().then_some(0))).collect(),
+            settings,
+            store,
+            bells,
+            quorum,
+            catalog,
+            published,
+            publishing,
+            controller_turn,
+            producer_ids,
+        };
+        cluster.publish();
+        Arc::new(cluster)
     }
 
     pub fn topic(&self, name: &str) -> Option<Arc<Topic>> {
@@ -83,6 +111,10 @@ impl Cluster {
         self.settings.topic(Layers { topic: overrides, broker, cluster })
     }
 
+    pub fn roster(&self) -> Arc<Roster> {
+        self.store.metadata(|metadata| metadata.roster.clone())
+    }
+
     /// An id that no producer has had. A restart skips the rest of a block.
     pub async fn new_producer_id(&self) -> Result<i64, ErrorCode> {
         let mut block = self.producer_ids.lock().await;
@@ -90,12 +122,19 @@ impl Cluster {
             if let Some(id) = block.next() {
                 return Ok(id);
             }
-            let first = self.change(MetadataChange::ReserveProducerIds { count: PRODUCER_IDS_IN_A_BLOCK }).await?.first;
+            let reserve = MetadataChange::ReserveProducerIds { count: PRODUCER_IDS_IN_A_BLOCK };
+            let first = self.commit(METADATA_SHARD, Command::Metadata(Box::new(reserve))).await?.first;
             *block = first..first + PRODUCER_IDS_IN_A_BLOCK;
         }
     }
 
-    async fn change(&self, change: MetadataChange) -> Outcome {
-        self.proposals.propose(METADATA_SHARD, Command::Metadata(Box::new(change))).outcome().await
+    /// Only the controller's node can.
+    pub async fn change(&self, change: MetadataChange) -> Result<(), ErrorCode> {
+        let outcome = self.proposals.propose(METADATA_SHARD, Command::Metadata(Box::new(change))).outcome().await;
+        self.publish();
+        outcome.map(drop).map_err(|error| match error {
+            ErrorCode::NotLeaderOrFollower => ErrorCode::NotController,
+            other => other,
+        })
     }
 }

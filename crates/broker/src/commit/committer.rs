@@ -1,7 +1,7 @@
 //! Turns proposals into journal blocks, one sync for everything that is waiting, and applies what is durable.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use ordlog_protocol::ErrorCode;
 use ordlog_storage::journal::{Block, JournalWriter};
@@ -9,21 +9,17 @@ use tokio::sync::oneshot;
 use tokio::task::yield_now;
 use tokio_util::sync::CancellationToken;
 
+use super::Ticket;
 use super::journal_thread::{JournalThread, Written};
-use super::{Proposals, Ticket};
-use crate::chores::Bells;
 use crate::clock;
-use crate::shard::{Command, Entry, LEADER_EPOCH, ShardId};
-use crate::store::Store;
+use crate::cluster::Cluster;
+use crate::shard::{Command, Entry, ShardId};
 
 const LARGE_BLOCK_BYTES: usize = 128 << 10;
 
 pub struct Committer {
-    store: Arc<Store>,
-    proposals: Arc<Proposals>,
-    bells: Arc<Bells>,
+    cluster: Arc<Cluster>,
     journal: JournalThread,
-    fsync: bool,
     /// Each shard's newest durable entry.
     last_indexes: Vec<u64>,
 }
@@ -33,7 +29,7 @@ struct Round(Vec<(Entry, Vec<Ticket>)>);
 
 impl Round {
     fn new(shards: usize) -> Self {
-        let empty = |shard| (Entry { shard, term: LEADER_EPOCH, ..Entry::default() }, Vec::new());
+        let empty = |shard| (Entry { shard, ..Entry::default() }, Vec::new());
         Self((0..=ShardId::MAX).take(shards).map(empty).collect())
     }
 
@@ -43,15 +39,9 @@ impl Round {
 }
 
 impl Committer {
-    pub fn new(
-        store: Arc<Store>,
-        writer: JournalWriter,
-        proposals: Arc<Proposals>,
-        bells: Arc<Bells>,
-        fsync: bool,
-    ) -> std::io::Result<Self> {
-        let last_indexes = store.shards.iter().map(|shard| shard.applied()).collect();
-        Ok(Self { store, proposals, bells, journal: JournalThread::start(writer)?, fsync, last_indexes })
+    pub fn new(cluster: Arc<Cluster>, writer: JournalWriter) -> std::io::Result<Self> {
+        let last_indexes = cluster.store.shards.iter().map(|shard| shard.applied()).collect();
+        Ok(Self { cluster, journal: JournalThread::start(writer)?, last_indexes })
     }
 
     /// Runs until `stop`, and until nothing is waiting.
@@ -64,24 +54,20 @@ impl Committer {
             let Some(write) = under_way.take().or_else(|| self.start(&mut round, &mut memory)) else {
                 tokio::select! {
                     biased;
-                    () = self.proposals.arrived.notified() => {}
+                    () = self.cluster.proposals.arrived.notified() => {}
                     () = &mut stopped => return,
                 }
                 // Requests that are ready to be read can share this sync.
                 yield_now().await;
                 continue;
             };
-            let Ok(Written { block, bytes, next, took }) = write.await else { return };
-            memory = block;
-            self.store.health.report_journal(bytes.as_ref().err());
-            let Ok(bytes) = bytes else {
+            let Ok(written) = write.await else { return };
+            let (bytes, next) = (written.report(&self.cluster.store), written.next);
+            memory = written.block;
+            let Some(bytes) = bytes else {
                 fail(&mut round);
                 continue;
             };
-            let counters = &self.store.counters;
-            counters.journal_writes.fetch_add(1, Relaxed);
-            counters.journal_bytes.fetch_add(bytes as u64, Relaxed);
-            counters.journal_micros.fetch_add(took.as_micros() as u64, Relaxed);
             round.filled().for_each(|(entry, _)| self.last_indexes[usize::from(entry.shard)] = entry.index);
             // After a large block the disk should go straight on. After a small one the sync itself is the cost, so
             // the next round first lets these replies go out and more requests come in.
@@ -89,7 +75,7 @@ impl Committer {
                 under_way = self.start(&mut following, &mut memory);
             }
             self.apply(&mut round);
-            self.ring_for_chores(self.store.mark_applied(next, bytes));
+            self.cluster.bells.ring_after_block(&self.cluster.store, next, bytes);
             std::mem::swap(&mut round, &mut following);
             if under_way.is_none() {
                 yield_now().await;
@@ -100,17 +86,18 @@ impl Committer {
 
     /// Moves everything that is waiting into `round`, and starts writing it.
     fn start(&self, round: &mut Round, block: &mut Block) -> Option<oneshot::Receiver<Written>> {
-        if !self.proposals.any.swap(false, SeqCst) {
+        if !self.cluster.proposals.any.swap(false, SeqCst) {
             return None;
         }
-        for ((entry, tickets), queue) in round.0.iter_mut().zip(&self.proposals.queues) {
+        for ((entry, tickets), (queue, _)) in round.0.iter_mut().zip(&self.cluster.proposals.queues) {
             let mut queue = queue.lock();
             std::mem::swap(&mut entry.commands, &mut queue.commands);
             std::mem::swap(tickets, &mut queue.tickets);
         }
         round.filled().next()?;
         let time_ms = clock::unix_ms();
-        let (after_refusal, mut sync) = (self.store.health.refused_lately(time_ms), self.fsync);
+        let (after_refusal, mut sync) =
+            (self.cluster.store.health.refused_lately(time_ms), self.cluster.settings.fsync);
         block.clear();
         for (entry, _) in round.filled() {
             entry.index = self.last_indexes[usize::from(entry.shard)] + 1;
@@ -124,23 +111,11 @@ impl Committer {
     fn apply(&self, round: &mut Round) {
         for (entry, tickets) in round.filled() {
             let mut tickets = tickets.drain(..);
-            self.store.apply(entry, |outcome| {
+            self.cluster.store.apply(entry, |outcome| {
                 if let Some(ticket) = tickets.next() {
                     ticket.redeem(outcome);
                 }
             });
-        }
-    }
-
-    fn ring_for_chores(&self, checkpoint_due: bool) {
-        if checkpoint_due {
-            self.bells.checkpoint.ring();
-        }
-        if self.store.wants_write_behind() {
-            self.bells.write_behind.ring();
-        }
-        if !self.store.journal_files.has_spare() {
-            self.bells.journal_spare.ring();
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The thread that waits for the disk, so that no request has to.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use ordlog_storage::StorageError;
 use ordlog_storage::journal::{Block, JournalWriter, Position};
 use tokio::sync::oneshot;
+
+use crate::store::Store;
 
 pub(super) struct JournalThread(mpsc::SyncSender<Job>);
 
@@ -18,9 +21,21 @@ struct Job {
 pub(super) struct Written {
     /// Handed back for its memory.
     pub block: Block,
-    pub bytes: Result<usize, StorageError>,
+    bytes: Result<usize, StorageError>,
     pub next: Position,
-    pub took: Duration,
+    took: Duration,
+}
+
+impl Written {
+    /// Tells the store's health and counters, and gives the size if the write succeeded.
+    pub fn report(&self, store: &Store) -> Option<usize> {
+        store.health.report_journal(self.bytes.as_ref().err());
+        let (bytes, counters) = (*self.bytes.as_ref().ok()?, &store.counters);
+        counters.journal_writes.fetch_add(1, Relaxed);
+        counters.journal_bytes.fetch_add(bytes as u64, Relaxed);
+        counters.journal_micros.fetch_add(self.took.as_micros() as u64, Relaxed);
+        Some(bytes)
+    }
 }
 
 impl JournalThread {

@@ -1,52 +1,81 @@
 //! The seam between requests and shards. A request proposes commands and awaits a receipt; between the two, the
-//! commands become durable and are applied. On one machine, durable means synced to the journal.
+//! commands become durable and are applied. On one machine, durable means synced to the journal (`committer`). In a
+//! cluster it means synced on a majority (`quorum::leading`, over `scribe`).
 
 mod committer;
 mod journal_thread;
 mod receipt;
+mod scribe;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use ordlog_protocol::ErrorCode;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub use committer::Committer;
-use receipt::Ticket;
-pub use receipt::{Outcomes, Receipt};
+pub use receipt::{Outcomes, Receipt, Ticket};
+pub use scribe::Scribe;
 
-use crate::shard::{Command, ShardId};
+use crate::shard::{Command, NEWEST_LEVEL, ShardId};
 
 /// What is waiting for each shard. It is bounded by what connections may read ahead.
 pub struct Proposals {
-    queues: Vec<Mutex<Queue>>,
+    queues: Vec<(Mutex<Queue>, Notify)>,
+    /// Each shard's leader then takes its own queue. Otherwise one committer takes them all.
+    is_replicated: bool,
     /// Set by the first proposal after the committer has emptied the queues.
     any: AtomicBool,
     arrived: Notify,
+    /// The newest kinds of command that every node can apply.
+    level: AtomicU32,
 }
 
 #[derive(Default)]
 struct Queue {
     commands: Vec<Command>,
     tickets: Vec<Ticket>,
+    is_closed: bool,
 }
 
 impl Proposals {
-    pub fn new(shards: usize) -> Self {
+    pub fn new(shards: usize, is_replicated: bool) -> Self {
+        let queue = || (Mutex::new(Queue { is_closed: is_replicated, ..Queue::default() }), Notify::new());
         Self {
-            queues: (0..shards).map(|_| Mutex::default()).collect(),
+            queues: std::iter::repeat_with(queue).take(shards).collect(),
+            is_replicated,
             any: AtomicBool::new(false),
             arrived: Notify::new(),
+            level: AtomicU32::new(if is_replicated { 1 } else { NEWEST_LEVEL }),
         }
     }
 
     /// Each shard applies commands in the order in which they were proposed, whether or not the receipt is awaited.
     pub fn propose_all(&self, commands: impl ExactSizeIterator<Item = (ShardId, Command)>) -> Receipt {
-        let receipt = Receipt::new(commands.len());
+        self.propose_on(Receipt::new(commands.len(), false), commands)
+    }
+
+    /// Like [`Self::propose_all`], but a majority is not enough.
+    pub fn propose_to_every_replica(&self, commands: impl ExactSizeIterator<Item = (ShardId, Command)>) -> Receipt {
+        self.propose_on(Receipt::new(commands.len(), true), commands)
+    }
+
+    fn propose_on(&self, receipt: Receipt, commands: impl Iterator<Item = (ShardId, Command)>) -> Receipt {
         for (place, (shard, command)) in commands.enumerate() {
-            let mut queue = self.queues[usize::from(shard)].lock();
-            queue.commands.push(command);
-            queue.tickets.push(receipt.ticket(place));
+            let (ticket, (queue, filled)) = (receipt.ticket(place), &self.queues[usize::from(shard)]);
+            let mut queue = queue.lock();
+            if queue.is_closed {
+                ticket.redeem(Err(ErrorCode::NotLeaderOrFollower));
+            } else if command.level() > self.level() {
+                ticket.redeem(Err(ErrorCode::UnsupportedVersion));
+            } else {
+                queue.commands.push(command);
+                queue.tickets.push(ticket);
+                if self.is_replicated && queue.tickets.len() == 1 {
+                    filled.notify_one();
+                }
+            }
         }
         if !self.any.load(SeqCst) && !self.any.swap(true, SeqCst) {
             self.arrived.notify_one();
@@ -56,5 +85,40 @@ impl Proposals {
 
     pub fn propose(&self, shard: ShardId, command: Command) -> Receipt {
         self.propose_all(std::iter::once((shard, command)))
+    }
+
+    pub fn level(&self) -> u32 {
+        self.level.load(Relaxed)
+    }
+
+    pub fn raise_level(&self, level: u32) {
+        self.level.fetch_max(level, Relaxed);
+    }
+
+    pub fn set_open(&self, shard: ShardId, is_open: bool) {
+        self.queues[usize::from(shard)].0.lock().is_closed = !is_open;
+    }
+
+    pub fn is_waiting(&self, shard: ShardId) -> bool {
+        !self.queues[usize::from(shard)].0.lock().tickets.is_empty()
+    }
+
+    pub async fn filled(&self, shard: ShardId) {
+        while !self.is_waiting(shard) {
+            self.queues[usize::from(shard)].1.notified().await;
+        }
+    }
+
+    /// Moves a shard's oldest proposals over, until they pass `most_bytes`.
+    pub fn take(&self, shard: ShardId, most_bytes: usize, commands: &mut Vec<Command>, tickets: &mut Vec<Ticket>) {
+        let (mut queue, mut bytes) = (self.queues[usize::from(shard)].0.lock(), 0);
+        let fits = |command: &&Command| {
+            let before = bytes;
+            bytes += command.size();
+            before < most_bytes
+        };
+        let count = queue.commands.iter().take_while(fits).count();
+        commands.extend(queue.commands.drain(..count));
+        tickets.extend(queue.tickets.drain(..count));
     }
 }

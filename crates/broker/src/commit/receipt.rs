@@ -12,12 +12,16 @@ use crate::shard::Outcome;
 pub type Outcomes = SmallVec<[Outcome; 1]>;
 
 /// Completes when all of a request's commands have an outcome.
-pub struct Receipt(Arc<Mutex<State>>);
+pub struct Receipt {
+    state: Arc<Mutex<State>>,
+    needs_every_replica: bool,
+}
 
 /// One command's place on a receipt.
 pub struct Ticket {
     state: Arc<Mutex<State>>,
     place: usize,
+    pub needs_every_replica: bool,
 }
 
 struct State {
@@ -27,18 +31,18 @@ struct State {
 }
 
 impl Receipt {
-    pub(super) fn new(commands: usize) -> Self {
+    pub(super) fn new(commands: usize, needs_every_replica: bool) -> Self {
         let outcomes = smallvec![Err(ErrorCode::KafkaStorageError); commands];
-        Self(Arc::new(Mutex::new(State { outcomes, missing: commands, waker: None })))
+        Self { state: Arc::new(Mutex::new(State { outcomes, missing: commands, waker: None })), needs_every_replica }
     }
 
     pub(super) fn ticket(&self, place: usize) -> Ticket {
-        Ticket { state: self.0.clone(), place }
+        Ticket { state: self.state.clone(), place, needs_every_replica: self.needs_every_replica }
     }
 
     /// Gives the outcomes once, in the order of the commands.
     pub fn poll(&self, context: &mut Context) -> Poll<Outcomes> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.missing == 0 {
             return Poll::Ready(std::mem::take(&mut state.outcomes));
         }
@@ -59,7 +63,7 @@ impl Receipt {
 }
 
 impl Ticket {
-    pub(super) fn redeem(self, outcome: Outcome) {
+    pub fn redeem(self, outcome: Outcome) {
         let mut state = self.state.lock();
         state.outcomes[self.place] = outcome;
         state.missing -= 1;

@@ -1,22 +1,26 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use foldhash::HashMap;
 use ordlog_coordinator::{Coordinator, Effect, Forget, Now, Waiter};
+use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::clock;
-use crate::commit::{Proposals, Receipt};
-use crate::shard::{Command, Partition, Placement};
+use crate::cluster::Cluster;
+use crate::commit::Receipt;
+use crate::shard::{Command, Partition, Placement, ShardId};
 
 pub struct Host {
     partition: Arc<Partition>,
     coordinator: Arc<Mutex<Coordinator>>,
-    proposals: Arc<Proposals>,
+    cluster: Arc<Cluster>,
+    /// Changes only while the coordinator is locked.
+    is_serving: AtomicBool,
     started: Instant,
     /// When the timer will next go off, in the coordinator's time.
     alarm_ms: AtomicI64,
@@ -31,12 +35,18 @@ pub struct Host {
 pub struct Parked<R>(Mutex<(Waiter, HashMap<Waiter, oneshot::Sender<R>>)>);
 
 impl<R> Parked<R> {
-    pub fn park(&self) -> (Waiter, oneshot::Receiver<R>) {
+    /// `begin` hands the request to the coordinator, under the name that its reply will carry.
+    pub fn park(&self, begin: impl FnOnce(Waiter)) -> oneshot::Receiver<R> {
         let (last, waiting) = &mut *self.0.lock();
         let (sender, receiver) = oneshot::channel();
         *last += 1;
         waiting.insert(*last, sender);
-        (*last, receiver)
+        begin(*last);
+        receiver
+    }
+
+    fn dismiss_all(&self) {
+        self.0.lock().1.clear();
     }
 
     fn answer(&self, waiter: Waiter, response: R) {
@@ -47,30 +57,62 @@ impl<R> Parked<R> {
 }
 
 impl Host {
-    pub(super) fn activate(partition: &Arc<Partition>, proposals: Arc<Proposals>) -> Option<Arc<Self>> {
-        let host = Arc::new(Self {
+    pub(super) fn new(partition: &Arc<Partition>, cluster: Arc<Cluster>) -> Option<Arc<Self>> {
+        Some(Arc::new(Self {
             partition: partition.clone(),
             coordinator: partition.coordinator.clone()?,
-            proposals,
+            cluster,
+            is_serving: AtomicBool::new(false),
             started: Instant::now(),
             alarm_ms: AtomicI64::new(i64::MAX),
             alarm_moved: Notify::new(),
             joins: Parked::default(),
             syncs: Parked::default(),
             rebalances: AtomicU64::new(0),
-        });
-        host.run(Coordinator::activate);
-        Some(host)
+        }))
+    }
+
+    pub fn shard(&self) -> ShardId {
+        self.partition.shard
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.is_serving.load(Relaxed)
+    }
+
+    /// Says whether it has just begun to serve.
+    pub(super) fn follow_lead(self: &Arc<Self>) -> bool {
+        let is_led = self.cluster.epoch(self.shard()).is_ok();
+        if is_led == self.is_serving() {
+            return false;
+        }
+        let mut coordinator = self.coordinator.lock();
+        self.is_serving.store(is_led, Relaxed);
+        if is_led {
+            coordinator.activate(self.now());
+            self.carry_out(&mut coordinator);
+        } else {
+            coordinator.deactivate();
+            self.joins.dismiss_all();
+            self.syncs.dismiss_all();
+        }
+        is_led
+    }
+
+    fn now(&self) -> Now {
+        Now { monotonic_ms: clock::millis(self.started.elapsed()), unix_ms: clock::unix_ms() }
     }
 
     /// Runs one step of the coordinator and carries out its effects. What is proposed inside `step` is journalled in
     /// the order in which it was decided.
-    pub fn run<T>(self: &Arc<Self>, step: impl FnOnce(&mut Coordinator, Now) -> T) -> T {
+    pub fn run<T>(self: &Arc<Self>, step: impl FnOnce(&mut Coordinator, Now) -> T) -> Result<T, ErrorCode> {
         let mut coordinator = self.coordinator.lock();
-        let now = Now { monotonic_ms: clock::millis(self.started.elapsed()), unix_ms: clock::unix_ms() };
-        let result = step(&mut coordinator, now);
+        if !self.is_serving() {
+            return Err(ErrorCode::NotCoordinator);
+        }
+        let result = step(&mut coordinator, self.now());
         self.carry_out(&mut coordinator);
-        result
+        Ok(result)
     }
 
     fn carry_out(self: &Arc<Self>, coordinator: &mut Coordinator) {
@@ -81,7 +123,9 @@ impl Host {
                 Effect::Rebalanced(group, report) => {
                     let (within, group) = (self.partition.key, group.as_str().into());
                     self.rebalances.fetch_add(1, Relaxed);
-                    self.proposals.propose(self.partition.shard, Command::NoteRebalance { within, group, report });
+                    self.cluster
+                        .proposals
+                        .propose(self.partition.shard, Command::NoteRebalance { within, group, report });
                 }
                 Effect::Store(id, batch) => {
                     let (host, receipt) = (Arc::downgrade(self), self.append(batch));
@@ -101,7 +145,7 @@ impl Host {
     }
 
     pub fn append(&self, batch: Vec<u8>) -> Receipt {
-        self.proposals.propose(
+        self.cluster.proposals.propose(
             self.partition.shard,
             Command::Append { to: self.partition.key, batch: batch.into(), placement: Placement::Unkeyed },
         )
@@ -109,7 +153,7 @@ impl Host {
 
     pub fn forget(&self, which: Vec<Forget>) -> Receipt {
         let (shard, within) = (self.partition.shard, self.partition.key);
-        self.proposals.propose_all(
+        self.cluster.proposals.propose_all(
             which.into_iter().map(|which| (shard, Command::ForgetOffsets { within, which: Box::new(which) })),
         )
     }
@@ -119,10 +163,8 @@ impl Host {
         loop {
             let wait = clock::duration(self.alarm_ms.load(Relaxed)).saturating_sub(self.started.elapsed());
             if tokio::time::timeout(wait, self.alarm_moved.notified()).await.is_err() {
-                self.run(|coordinator, now| {
-                    self.alarm_ms.store(i64::MAX, Relaxed);
-                    coordinator.tick(now);
-                });
+                self.alarm_ms.store(i64::MAX, Relaxed);
+                let _ = self.run(Coordinator::tick);
             }
         }
     }

@@ -1,5 +1,6 @@
-//! Keeps each key in order while its topic grows. Partitions enforce the holds (`shard::gate`); this decides which
-//! groups have processed the earlier records, and tells the partitions through the journal.
+//! Keeps each key in order while its topic grows. Partitions enforce the holds (`shard::gate`). The controller's warden
+//! surveys the cluster, decides which groups have processed the earlier records, and tells the partitions through their
+//! shards.
 
 mod drain;
 #[cfg(test)]
@@ -7,81 +8,127 @@ mod model;
 pub mod producers;
 mod review;
 mod roll;
+mod survey;
+mod views;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::extension::{GroupGate, GrowthReport, Opening};
-use parking_lot::RwLock;
-use tokio::time::Instant;
+use ordlog_replication::Message;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 pub use roll::Seat;
-use roll::{Roll, Seats};
+use roll::Seats;
+use survey::Survey;
+use views::{Bulletin, Views};
 
 use crate::cluster::Topic;
-use crate::groups::Groups;
+use crate::error::Refusal;
 use crate::node::Node;
-use crate::shard::{Command, GateChange, Pass};
+use crate::quorum;
+use crate::shard::{Command, GateChange, METADATA_SHARD, Pass, ShardId};
 
 const PAUSE_WHILE_HOLDING: Duration = Duration::from_millis(100);
 const PAUSE: Duration = Duration::from_secs(1);
+/// Longer than an election.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Warden {
     pub seats: Seats,
-    views: RwLock<HashMap<Uuid, Arc<View>>>,
+    pub views: Views,
     state: tokio::sync::Mutex<State>,
 }
 
-/// What fetches need to know of a topic that has holds.
-pub struct View {
-    /// The last growth, and when this process told clients of it.
-    pub announced: Option<(u32, Instant)>,
-    /// The groups that read the topic, by the client ids of their members.
-    groups: BTreeMap<String, Arc<[String]>>,
-    pub reports: Vec<GrowthReport>,
+/// What wardens ask of each other.
+#[derive(Serialize, Deserialize)]
+pub enum Errand {
+    Survey(Vec<Uuid>),
+    Commits(Vec<(String, String)>),
+    Post(Bulletin),
+    Refresh,
 }
 
-impl View {
-    pub fn groups_of(&self, client_id: &str) -> Arc<[String]> {
-        self.groups.get(client_id).cloned().unwrap_or_default()
-    }
-}
-
+/// The controller's, in one epoch.
+#[derive(Default)]
 struct State {
+    epoch: Option<i32>,
+    bulletins: u64,
     /// When the last review that succeeded began.
     reviewed: Option<Instant>,
-    /// The growths that clients need not be told of, as they connected afterwards or have been told.
-    known: HashMap<Uuid, u32>,
     timers: review::Timers,
+    /// What the last review found of each topic that had grown.
+    findings: HashMap<Uuid, Findings>,
+}
+
+#[derive(Clone, Default)]
+pub struct Findings {
+    last_growth: u32,
+    /// None once all are retired.
+    pub growths: Vec<GrowthReport>,
+    pub ungated_crossings: u64,
 }
 
 impl Warden {
-    pub fn new(topics: &[Arc<Topic>], groups: &Groups) -> Self {
-        let known = topics.iter().map(|topic| (topic.id, topic.last_growth())).collect();
-        let state = State { reviewed: None, known, timers: review::Timers::default() };
-        Self { seats: Seats::new(groups), views: RwLock::default(), state: state.into() }
+    pub fn new(topics: &[Arc<Topic>]) -> Self {
+        Self { seats: Seats::default(), views: Views::new(topics), state: Default::default() }
     }
 
-    pub fn view(&self, topic: Uuid) -> Option<Arc<View>> {
-        self.views.read().get(&topic).cloned()
+    pub async fn findings(&self, topic: Uuid) -> Findings {
+        self.state.lock().await.findings.get(&topic).cloned().unwrap_or_default()
     }
 
     pub async fn keep_watch(&self, node: &Node) {
         loop {
-            let _ = self.refresh(node).await;
-            let is_held =
-                |report: &GrowthReport| report.groups.iter().any(|group| !matches!(group.gate, GroupGate::Open(_)));
-            let is_holding = self.views.read().values().any(|view| view.reports.iter().any(is_held));
-            tokio::time::sleep(if is_holding { PAUSE_WHILE_HOLDING } else { PAUSE }).await;
+            self.seats.expire_kept();
+            let has_failed = node.cluster.is_controller() && self.review_anew(node).await.is_err();
+            let is_held = |report: &GrowthReport| report.groups.iter().any(|it| !matches!(it.gate, GroupGate::Open(_)));
+            let is_holding = self.state.lock().await.findings.values().flat_map(|it| &it.growths).any(is_held);
+            sleep(if has_failed || is_holding { PAUSE_WHILE_HOLDING } else { PAUSE }).await;
         }
     }
 
-    /// Returns once the gates reflect the members and commits of this moment. Callers that wait together share a review.
+    /// Returns once the gates know a group's members of this moment, if it reads a topic that has grown.
+    pub async fn refresh_for(&self, node: &Node, group: &str) -> Result<(), ErrorCode> {
+        let topics = node.cluster.grown_topics();
+        let reads_any = |coordinator: &mut ordlog_coordinator::Coordinator, _| {
+            let consumers = coordinator.consumers().find(|consumers| consumers.group == *group);
+            consumers.is_some_and(|it| topics.iter().any(|topic| it.subscriptions.includes(&topic.name)))
+        };
+        if topics.is_empty() || !node.groups.run(group, reads_any)? { Ok(()) } else { self.refresh(node).await }
+    }
+
+    /// Returns once the gates reflect the members and commits of this moment.
     pub async fn refresh(&self, node: &Node) -> Result<(), ErrorCode> {
+        let Some(quorum) = &node.cluster.quorum else { return self.review_anew(node).await };
+        let deadline = Instant::now() + REFRESH_PATIENCE;
+        loop {
+            let outcome = match node.cluster.is_controller() {
+                true => self.review_anew(node).await,
+                false => quorum.ask_controller(&quorum::Errand::Growth(Errand::Refresh)).await,
+            };
+            if outcome.is_ok() || Instant::now() >= deadline {
+                return outcome;
+            }
+            sleep(PAUSE_WHILE_HOLDING / 2).await;
+        }
+    }
+
+    pub async fn answer(&self, node: &Node, errand: Errand) -> Result<Message, String> {
+        Ok(match errand {
+            Errand::Survey(topics) => Message::new(&Survey::here(node, &topics)),
+            Errand::Commits(questions) => Message::new(&survey::commits_here(node, &questions)),
+            Errand::Post(bulletin) => Message::new(&self.views.post(node, bulletin)),
+            Errand::Refresh => Message::new(&self.review_anew(node).await.map_err(|error| error.to_string())?),
+        })
+    }
+
+    /// Callers that wait together share a review.
+    async fn review_anew(&self, node: &Node) -> Result<(), ErrorCode> {
         let asked = Instant::now();
         let mut state = self.state.lock().await;
         if state.reviewed.is_some_and(|began| began > asked) {
@@ -91,55 +138,76 @@ impl Warden {
     }
 
     async fn review(&self, node: &Node, state: &mut State) -> Result<(), ErrorCode> {
-        let (began, topics) = (Instant::now(), node.cluster.grown_topics());
-        let topics: Vec<_> = topics.into_iter().filter(|topic| review::live_growths(topic).next().is_some()).collect();
-        let roll = if topics.is_empty() { Roll::default() } else { self.seats.call_roll(&node.groups) };
-        let (mut views, mut commands, mut news) = (HashMap::default(), Vec::new(), Vec::new());
+        let (began, cluster) = (Instant::now(), &node.cluster);
+        let epoch = cluster.epoch(METADATA_SHARD).map_err(|_| ErrorCode::NotController)?;
+        let is_new_epoch = state.epoch != Some(epoch);
+        if is_new_epoch {
+            *state = State { epoch: Some(epoch), ..State::default() };
+        }
+        cluster.publish();
+        let mut topics = cluster.grown_topics();
+        let had_views = is_new_epoch || state.findings.values().any(|found| !found.growths.is_empty());
+        state.findings.retain(|id, _| topics.iter().any(|topic| topic.id == *id));
+        let found = |topic: &Topic| state.findings.get(&topic.id).filter(|it| it.last_growth == topic.last_growth());
+        topics.retain(|topic| found(topic).is_none_or(|found| !found.growths.is_empty()));
+        // Clients that are woken for a growth must find it at any node.
+        if topics.iter().any(|topic| found(topic).is_none()) {
+            cluster.spread().await;
+        }
+        state.bulletins += 1;
+        let mut bulletin = Bulletin { serial: (epoch, state.bulletins), ..Bulletin::default() };
+        if topics.is_empty() {
+            if had_views {
+                self.post(node, bulletin).await;
+            }
+            return Ok(());
+        }
+
+        let (survey, mut commands) = (Survey::everywhere(node, &topics, None).await?, Vec::new());
         state.timers.begin_round();
-        for topic in &topics {
-            let readers = roll.readers_of(&topic.name);
-            let reports = review::topic(node, topic, &readers, &mut state.timers, &mut commands);
-            let (growth, old) = (topic.last_growth(), self.view(topic.id));
-            let is_news = state.known.insert(topic.id, growth) != Some(growth);
-            let announced = if is_news { Some((growth, began)) } else { old.as_ref().and_then(|old| old.announced) };
-            let view = View { announced, groups: readers.by_client_id, reports };
-            if is_news || old.is_none_or(|old| old.groups != view.groups) {
-                news.push((topic, is_news));
-            }
-            views.insert(topic.id, Arc::new(view));
+        for (topic, found) in topics.iter().zip(&survey.topics) {
+            let (groups, last_growth) = (found.readers.by_client_id(), topic.last_growth());
+            let growths = review::topic(topic, found, &groups, &mut state.timers, &mut commands);
+            bulletin.topics.extend((!growths.is_empty()).then_some((topic.id, last_growth, groups)));
+            state
+                .findings
+                .insert(topic.id, Findings { last_growth, growths, ungated_crossings: found.ungated_crossings });
         }
-        state.known.retain(|id, _| views.contains_key(id));
-        *self.views.write() = views;
-        for (topic, has_grown) in news {
-            topic.partitions.iter().for_each(|partition| partition.wake_watchers());
-            for host in node.groups.hosts().iter().filter(|_| has_grown) {
-                host.run(|coordinator, now| coordinator.rebalance_subscribers(now, &topic.name));
-            }
+        bulletin.shards = survey.shards;
+        let reached = self.post(node, bulletin).await;
+        let committed = commit(node, commands).await;
+        if committed.is_err() {
+            // A growth that was to be retired must be looked at again.
+            state.findings.retain(|_, found| !found.growths.is_empty());
         }
-        let outcomes = node.cluster.proposals.propose_all(commands.into_iter()).outcomes().await;
-        // A topic may have been deleted meanwhile.
-        if let Some(error) =
-            outcomes.into_iter().filter_map(Result::err).find(|&error| error != ErrorCode::UnknownTopicOrPartition)
-        {
-            return Err(error);
+        committed?;
+        if !survey.leaders.iter().all(|leader| reached.contains(leader)) {
+            return Err(ErrorCode::LeaderNotAvailable);
         }
         state.reviewed = Some(began);
         Ok(())
     }
 
+    /// Gives the other nodes that have taken it.
+    async fn post(&self, node: &Node, bulletin: Bulletin) -> Vec<i32> {
+        self.views.post(node, bulletin.clone());
+        let answers = node.cluster.ask_others::<bool>(&quorum::Errand::Growth(Errand::Post(bulletin))).await;
+        answers.into_iter().filter(|&(_, has_taken)| has_taken).map(|(node, _)| node).collect()
+    }
+
     /// Lets a group past every hold that it has not passed, and returns the topics on which it had any.
-    pub async fn release(&self, node: &Node, group: &str, only: Option<&str>) -> Result<Vec<String>, ErrorCode> {
+    pub async fn release(&self, node: &Node, group: &str, only: Option<&str>) -> Result<Vec<String>, Refusal> {
         let mut state = self.state.lock().await;
-        let (mut commands, mut released) = (Vec::new(), Vec::new());
-        let roll = self.seats.call_roll(&node.groups);
-        for topic in node.cluster.grown_topics().iter().filter(|topic| only.is_none_or(|only| topic.name == *only)) {
-            let has_commits = node
-                .groups
-                .host(group)
-                .run(|coordinator, _| coordinator.commits(group).any(|commit| topic.name == *commit.0));
-            let before = commands.len();
-            for partition in topic.partitions.iter().filter(|_| has_commits || roll.reads(group, &topic.name)) {
-                for (&growth, holds) in &partition.gate().holds {
+        let (mut commands, mut released, mut topics) = (Vec::new(), Vec::new(), node.cluster.grown_topics());
+        topics.retain(|topic| only.is_none_or(|only| topic.name == *only));
+        if !survey::group_exists(node, group).await? {
+            return Err(Refusal::new(ErrorCode::GroupIdNotFound, format!("There is no group {group:?}.")));
+        }
+        for (topic, found) in topics.iter().zip(Survey::everywhere(node, &topics, Some(group)).await?.topics) {
+            let has_commits = found.commits.get(group).is_some_and(|commits| !commits.is_empty());
+            let (before, uses_it) = (commands.len(), has_commits || found.readers.by_group.contains_key(group));
+            for (partition, found) in topic.partitions.iter().zip(found.partitions.values()).filter(|_| uses_it) {
+                for (&growth, holds) in &found.holds {
                     if holds.passes.get(group).is_none_or(|pass| pass.round < holds.round) {
                         let pass = Some(Pass { round: u32::MAX, opening: Opening::Released });
                         let change = Box::new(GateChange::SetPass { growth, group: group.to_owned(), pass });
@@ -148,14 +216,19 @@ impl Warden {
                 }
             }
             if commands.len() > before {
-                tracing::warn!(
-                    "group {group:?} is released on topic {} by hand, so its keys may be out of order",
-                    topic.name
-                );
-                released.push(topic.name.to_string());
+                let name = &topic.name;
+                tracing::warn!("group {group:?} is released on topic {name} by hand, so its keys may be out of order");
+                released.push(name.to_string());
             }
         }
-        node.cluster.proposals.propose_all(commands.into_iter()).outcome().await?;
-        self.review(node, &mut state).await.map(|()| released)
+        commit(node, commands).await?;
+        self.review(node, &mut state).await?;
+        Ok(released)
     }
+}
+
+/// A topic may have been deleted meanwhile, which is no failure.
+async fn commit(node: &Node, commands: Vec<(ShardId, Command)>) -> Result<(), ErrorCode> {
+    let mut errors = node.cluster.commit_all(commands).await.into_iter().filter_map(Result::err);
+    errors.find(|&error| error != ErrorCode::UnknownTopicOrPartition).map_or(Ok(()), Err)
 }

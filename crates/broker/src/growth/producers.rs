@@ -27,7 +27,7 @@ const MOST_GROWTHS_REMEMBERED: usize = 100;
 #[derive(Default)]
 pub struct StockProducers {
     connected: Mutex<Vec<Weak<str>>>,
-    last_round_of_holds: Mutex<Option<(u32, Instant)>>,
+    last_round_of_holds: tokio::sync::Mutex<Option<(u32, Instant)>>,
 }
 
 impl StockProducers {
@@ -121,19 +121,16 @@ impl Conduct {
 
 /// Holds a multiple's new partitions at their ends, ahead of a straggler's successors. A round of holds cannot be
 /// passed for [`QUIET`], so one also covers the stragglers of the next moments.
-pub fn hold_for_straggler(cluster: &Cluster, topic: &Topic) {
-    let (number, mut last) = (topic.last_growth(), topic.stock_producers.last_round_of_holds.lock());
-    let Some(growth) = topic.growths.last().filter(|growth| growth.is_multiple) else { return };
-    let is_covered = last.is_some_and(|(covered, began)| covered == number && began.elapsed() < QUIET / 2);
-    // If the journal has been failing, that round may have been lost.
-    if is_covered && !cluster.store.health.refused_lately(crate::clock::unix_ms()) {
-        return;
+pub async fn hold_for_straggler(cluster: &Cluster, topic: &Topic) -> Result<(), ErrorCode> {
+    let Some(growth) = topic.growths.last().filter(|growth| growth.is_multiple) else { return Ok(()) };
+    let (number, mut last) = (topic.last_growth(), topic.stock_producers.last_round_of_holds.lock().await);
+    if last.is_some_and(|(covered, began)| covered == number && began.elapsed() < QUIET / 2) {
+        return Ok(());
     }
-    *last = Some((number, Instant::now()));
-    cluster.proposals.propose_all(topic.partitions.iter().skip(growth.from as usize).map(|partition| {
-        (
-            partition.shard,
-            Command::Gate { of: partition.key, change: Box::new(GateChange::HoldAtEnd { growth: number }) },
-        )
-    }));
+    let (began, change) = (Instant::now(), || Box::new(GateChange::HoldAtEnd { growth: number }));
+    let holds = topic.partitions.iter().skip(growth.from as usize);
+    let holds = holds.map(|partition| (partition.shard, Command::Gate { of: partition.key, change: change() }));
+    cluster.commit_all(holds.collect()).await.into_iter().try_for_each(|outcome| outcome.map(drop))?;
+    *last = Some((number, began));
+    Ok(())
 }

@@ -5,15 +5,14 @@ use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ordlog_coordinator::STARTING_COMMIT;
 use ordlog_protocol::extension::{GroupGate, GroupReport, GrowthReport, Opening};
 use tokio::time::Instant;
 
 use super::drain::{Standing, Verdict, judge};
-use super::roll::{Members, Readers};
+use super::roll::{GroupsByClientId, Members};
+use super::survey::{PartitionSurvey, TopicSurvey};
 use crate::clock;
 use crate::cluster::Topic;
-use crate::node::Node;
 use crate::shard::{Command, GateChange, Growth, Holds, Mark, Partition, Pass, ShardId};
 
 /// How long no straggler must come before a multiple's holds can be passed.
@@ -43,55 +42,53 @@ impl Timers {
     }
 }
 
-/// The growths that have not been retired, with their numbers.
-pub(super) fn live_growths(topic: &Topic) -> impl Iterator<Item = (u32, &Growth)> {
-    (1..).zip(&topic.growths).filter(|(number, growth)| {
-        topic.partitions.iter().take(growth.to as usize).any(|partition| partition.gate().holds.contains_key(number))
-    })
-}
-
+/// Reports on the growths that have not been retired.
+///
+/// A straggler adds its holds before it raises a mark, and a new round of holds starts the quiet period again. So
+/// whichever of the two a survey has missed, no pass covers the straggler too early.
 pub(super) fn topic(
-    node: &Node,
     topic: &Topic,
-    readers: &Readers,
+    survey: &TopicSurvey,
+    groups: &GroupsByClientId,
     timers: &mut Timers,
     commands: &mut Vec<(ShardId, Command)>,
 ) -> Vec<GrowthReport> {
     let review = |(number, growth): (u32, &Growth)| {
-        let partitions = || topic.partitions.iter().take(growth.to as usize).map(|partition| &**partition);
-        // Holds are read before marks: a straggler adds its holds first, so a pass never covers a mark that was missed.
-        let holds = partitions()
-            .filter_map(|partition| Some((partition, partition.gate().holds.get(&number)?.clone())))
-            .collect();
-        let marks =
-            partitions().filter_map(|partition| Some((partition, *partition.gate().marks.get(&number)?))).collect();
-        Review { node, topic, number, growth, holds, marks }.run(readers, timers, commands)
+        let partitions = || topic.partitions.iter().zip(survey.partitions.values()).take(growth.to as usize);
+        let holds: Vec<_> = partitions().filter_map(|(it, found)| Some((&**it, found.holds.get(&number)?))).collect();
+        let marks = partitions().filter_map(|(_, found)| Some((found, *found.marks.get(&number)?))).collect();
+        holds.first()?;
+        // Some partitions have retired the growth, and a failure has kept the others from it.
+        if partitions().take(growth.from as usize).any(|(_, found)| !found.marks.contains_key(&number)) {
+            let retire = || Box::new(GateChange::Retire { growth: number });
+            commands.extend(partitions().map(|(it, _)| (it.shard, Command::Gate { of: it.key, change: retire() })));
+            return None;
+        }
+        Review { topic, survey, groups, number, growth, holds, marks }.run(timers, commands)
     };
-    live_growths(topic).filter_map(review).collect()
+    (1..).zip(&topic.growths).filter_map(review).collect()
 }
 
 struct Review<'a> {
-    node: &'a Node,
     topic: &'a Topic,
+    survey: &'a TopicSurvey,
+    groups: &'a GroupsByClientId,
     number: u32,
     growth: &'a Growth,
-    holds: Vec<(&'a Partition, Holds)>,
-    marks: Vec<(&'a Partition, Mark)>,
+    holds: Vec<(&'a Partition, &'a Holds)>,
+    /// Each old partition, in order.
+    marks: Vec<(&'a PartitionSurvey, Mark)>,
 }
 
 impl Review<'_> {
-    fn run(
-        &self,
-        readers: &Readers,
-        timers: &mut Timers,
-        commands: &mut Vec<(ShardId, Command)>,
-    ) -> Option<GrowthReport> {
+    fn run(&self, timers: &mut Timers, commands: &mut Vec<(ShardId, Command)>) -> Option<GrowthReport> {
+        let readers = &self.survey.readers;
         let mut change = |partition: &Partition, change| {
             commands.push((partition.shard, Command::Gate { of: partition.key, change: Box::new(change) }))
         };
         let (growth, stragglers) = (self.number, self.marks.iter().map(|(_, mark)| mark.stragglers).sum());
         let is_watched = self.growth.is_watched(clock::unix_ms() - clock::millis(QUIET));
-        if !is_watched && self.marks.iter().all(|(partition, mark)| partition.log.bounds().start >= mark.offset) {
+        if !is_watched && self.marks.iter().all(|(partition, mark)| partition.start_offset >= mark.offset) {
             self.topic.partitions.iter().for_each(|partition| change(partition, GateChange::Retire { growth }));
             return None;
         }
@@ -121,8 +118,7 @@ impl Review<'_> {
         // A group without members is judged again when it comes back. Only a release outlasts that.
         for (partition, holds) in &self.holds {
             for (group, pass) in holds.passes.iter().filter(|(group, _)| !gates.contains_key(group)) {
-                let exists = || self.node.groups.host(group).run(|coordinator, _| coordinator.knows(group));
-                if pass.opening != Opening::Released || !exists() {
+                if pass.opening != Opening::Released || !self.survey.commits.contains_key(group) {
                     change(partition, GateChange::SetPass { growth, group: group.clone(), pass: None });
                 }
             }
@@ -132,7 +128,7 @@ impl Review<'_> {
             gates.iter().filter(|(_, gate)| !matches!(gate, GroupGate::Open(_))).map(|(group, _)| *group).collect();
         let report = |(group, gate): (&String, GroupGate)| {
             let held_with = |client_id: &String| {
-                let other = readers.by_client_id.get(client_id)?.iter().find(|other| held.contains(other))?;
+                let other = self.groups.get(client_id)?.iter().find(|other| held.contains(other))?;
                 Some(GroupGate::SharesClientId { client_id: client_id.clone(), group: other.clone() })
             };
             let shared = readers
@@ -164,21 +160,22 @@ impl Review<'_> {
         if passes().any(|(_, pass)| pass.is_some_and(|pass| pass.opening == Opening::Released)) {
             return GroupGate::Open(Opening::Released);
         }
-        let standings: Vec<_> = self.node.groups.host(group).run(|coordinator, _| {
-            let standing = |(partition, mark): &(&Partition, Mark)| Standing {
-                start_offset: partition.log.bounds().start,
-                mark: mark.offset,
-                commit: (coordinator.committed(group, &self.topic.name, partition.key.index))
-                    .filter(|commit| commit.metadata != *STARTING_COMMIT)
-                    .map(|commit| commit.offset),
-            };
-            self.marks.iter().map(standing).collect()
-        });
+        let commits = self.survey.commits.get(group);
+        let standing = |(index, (partition, mark)): (i32, &(&PartitionSurvey, Mark))| Standing {
+            start_offset: partition.start_offset,
+            mark: mark.offset,
+            commit: commits.and_then(|commits| *commits.get(&index)?),
+        };
+        let standings: Vec<_> = (0..).zip(&self.marks).map(standing).collect();
+        // All that these client ids have been served was served to this group.
+        let is_own = |id: &String| self.groups.get(id).is_some_and(|groups| groups.len() == 1);
+        let is_traceable = !members.is_restored && members.client_ids.iter().all(is_own);
         let evidence = |index: usize| {
             let (partition, mark) = &self.marks[index];
+            let joined_ago = members.joined_ago.filter(|&ago| ago <= partition.led_for);
             let mut evidence =
-                partition.readers.evidence(|id| members.client_ids.contains(id), members.joined, mark.offset);
-            evidence.was_served = evidence.was_served.filter(|_| members.is_traceable);
+                partition.readership.evidence(|id| members.client_ids.contains(id), joined_ago, mark.offset);
+            evidence.was_served = evidence.was_served.filter(|_| is_traceable);
             evidence
         };
         let opening = match judge(&standings, evidence) {

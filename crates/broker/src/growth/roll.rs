@@ -7,11 +7,14 @@ use std::time::Duration;
 use ordlog_coordinator::{Consumers, Membership, Subscriptions};
 use ordlog_protocol::StrBytes;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::groups::{Groups, Host};
+use crate::cluster::Epochs;
+use crate::groups::Host;
+use crate::node::Node;
 
-/// For how long after a start a member that has not been heard from may still wake up and fetch.
+/// For how long after this node takes a group over, a member that has not been heard from may still wake up and fetch.
 const ABSENCE: Duration = Duration::from_secs(600);
 
 /// A membership that lasts as long as its connection. A paused member fetches before it learns that its session has
@@ -22,63 +25,57 @@ pub struct Seat {
     pub joined: Option<Instant>,
 }
 
+#[derive(Default)]
 pub struct Seats {
     /// Those of the members that were stored, until each is back or [`ABSENCE`] has passed.
-    kept: Mutex<Vec<Arc<Seat>>>,
-    started: Instant,
+    kept: Mutex<Vec<(Arc<Seat>, Instant)>>,
     taken: Mutex<Vec<Weak<Seat>>>,
-    /// The groups that had members when the broker started. What those had been served is not known.
-    restored: BTreeSet<StrBytes>,
+    /// The groups that had members when this node took them over. What those had been served is not known.
+    restored: Mutex<BTreeSet<StrBytes>>,
 }
 
-#[derive(Default)]
+/// The members that one node knows of.
 pub(super) struct Roll {
+    /// The shards whose groups are all here.
+    pub shards: Epochs,
     consumers: Vec<Consumers>,
     joined: BTreeMap<StrBytes, Instant>,
     restored: BTreeSet<StrBytes>,
 }
 
 /// The groups that read one topic.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Readers {
     pub by_group: BTreeMap<String, Members>,
-    pub by_client_id: BTreeMap<String, Arc<[String]>>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Members {
     pub client_ids: BTreeSet<String>,
-    /// Everything that these client ids have been served since the start was served to this group.
-    pub is_traceable: bool,
-    /// When the first of its present connections joined.
-    pub joined: Option<Instant>,
+    pub is_restored: bool,
+    /// Since the first of its present connections joined.
+    pub joined_ago: Option<Duration>,
 }
 
-fn consumers(groups: &Groups) -> Vec<Consumers> {
-    groups
-        .hosts()
-        .iter()
-        .flat_map(|host| host.run(|coordinator, _| coordinator.consumers().collect::<Vec<_>>()))
-        .collect()
-}
+pub(super) type GroupsByClientId = BTreeMap<String, Arc<[String]>>;
 
 impl Seats {
-    pub(super) fn new(groups: &Groups) -> Self {
-        let stored = |host: &Arc<Host>| host.run(|coordinator, _| coordinator.memberships().collect::<Vec<_>>());
-        let kept: Vec<_> =
-            groups.hosts().iter().flat_map(stored).map(|member| Arc::new(Seat { member, joined: None })).collect();
-        let restored = kept.iter().map(|seat| seat.member.group.clone()).collect();
-        Self {
-            taken: Mutex::new(kept.iter().map(Arc::downgrade).collect()),
-            kept: kept.into(),
-            started: Instant::now(),
-            restored,
+    pub fn keep_stored(&self, host: &Arc<Host>) {
+        for member in host.run(|coordinator, _| coordinator.memberships().collect::<Vec<_>>()).unwrap_or_default() {
+            self.restored.lock().insert(member.group.clone());
+            let seat = Arc::new(Seat { member, joined: None });
+            self.take(&seat);
+            self.kept.lock().push((seat, Instant::now()));
         }
     }
 
     /// A stored member is back, or has left.
     pub fn release_kept(&self, member_id: &str) {
-        self.kept.lock().retain(|seat| seat.member.member_id != *member_id);
+        self.kept.lock().retain(|(seat, _)| seat.member.member_id != *member_id);
+    }
+
+    pub(super) fn expire_kept(&self) {
+        self.kept.lock().retain(|(_, since)| since.elapsed() < ABSENCE);
     }
 
     pub fn take(&self, seat: &Arc<Seat>) {
@@ -89,12 +86,10 @@ impl Seats {
         taken.push(Arc::downgrade(seat));
     }
 
-    pub(super) fn call_roll(&self, groups: &Groups) -> Roll {
-        if self.started.elapsed() > ABSENCE {
-            self.kept.lock().clear();
-        }
+    pub(super) fn call_roll(&self, node: &Node) -> Roll {
         let seats: Vec<_> = self.taken.lock().iter().filter_map(Weak::upgrade).collect();
-        let (mut consumers, mut joined) = (consumers(groups), BTreeMap::<_, Instant>::new());
+        let (mut consumers, mut joined) = (Vec::new(), BTreeMap::<_, Instant>::new());
+        let shards = node.groups.run_each(&node.cluster, |coordinator, _| consumers.extend(coordinator.consumers()));
         for Seat { member, joined: since } in seats.iter().map(Arc::as_ref) {
             consumers.push(Consumers {
                 group: member.group.clone(),
@@ -105,32 +100,38 @@ impl Seats {
                 joined.entry(member.group.clone()).and_modify(|first| *first = since.min(*first)).or_insert(since);
             }
         }
-        Roll { consumers, joined, restored: self.restored.clone() }
+        Roll { shards, consumers, joined, restored: self.restored.lock().clone() }
     }
 }
 
 impl Roll {
-    pub fn reads(&self, group: &str, topic: &str) -> bool {
-        self.consumers.iter().any(|each| each.group == *group && each.subscriptions.includes(topic))
-    }
-
     pub fn readers_of(&self, topic: &str) -> Readers {
-        let (mut readers, mut by_client_id) = (Readers::default(), BTreeMap::<_, BTreeSet<_>>::new());
+        let mut readers = Readers::default();
         for each in self.consumers.iter().filter(|each| each.subscriptions.includes(topic)) {
             let members = readers.by_group.entry(each.group.to_string()).or_default();
-            members.is_traceable = !self.restored.contains(&each.group);
-            members.joined = self.joined.get(&each.group).copied();
-            for client_id in &each.client_ids {
-                members.client_ids.insert(client_id.to_string());
-                by_client_id.entry(client_id.to_string()).or_default().insert(each.group.to_string());
-            }
+            members.is_restored = self.restored.contains(&each.group);
+            members.joined_ago = self.joined.get(&each.group).map(Instant::elapsed);
+            members.client_ids.extend(each.client_ids.iter().map(ToString::to_string));
         }
-        for members in readers.by_group.values_mut() {
-            members.is_traceable &=
-                members.client_ids.iter().all(|id| by_client_id.get(id).is_some_and(|groups| groups.len() == 1));
-        }
-        readers.by_client_id =
-            by_client_id.into_iter().map(|(id, groups)| (id, groups.into_iter().collect())).collect();
         readers
+    }
+}
+
+impl Readers {
+    pub fn merge(&mut self, other: Self) {
+        for (group, more) in other.by_group {
+            let members = self.by_group.entry(group).or_default();
+            members.client_ids.extend(more.client_ids);
+            members.is_restored |= more.is_restored;
+            members.joined_ago = members.joined_ago.max(more.joined_ago);
+        }
+    }
+
+    pub fn by_client_id(&self) -> GroupsByClientId {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (group, members) in &self.by_group {
+            members.client_ids.iter().for_each(|id| groups.entry(id.clone()).or_default().push(group.clone()));
+        }
+        groups.into_iter().map(|(id, groups)| (id, groups.into())).collect()
     }
 }

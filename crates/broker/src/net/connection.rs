@@ -63,14 +63,20 @@ pub(super) async fn run(
 ) -> Result<(), Fault> {
     let (mut pipeline, mut outbox) =
         (Pipeline { counters: &node.cluster.store.counters, requests: VecDeque::new(), bytes: 0 }, Outbox::default());
-    let ended = converse(&mut Client::new(node, stream, address, endpoint), &mut pipeline, &mut outbox).await;
+    let ended =
+        converse(&mut Client::new(node, Some(stream), address, endpoint), stream, &mut pipeline, &mut outbox).await;
     // A bad request does not cost the ones before it their replies.
     outbox.flush(stream).await;
     ended.and(pipeline.drain(stream, &mut outbox).await)
 }
 
-async fn converse(client: &mut Client<'_>, pipeline: &mut Pipeline<'_>, outbox: &mut Outbox) -> Result<(), Fault> {
-    let (node, stream) = (client.node, client.stream);
+async fn converse(
+    client: &mut Client<'_>,
+    stream: &TcpStream,
+    pipeline: &mut Pipeline<'_>,
+    outbox: &mut Outbox,
+) -> Result<(), Fault> {
+    let node = client.node;
     let idle_timeout = node.cluster.settings.idle_timeout;
     let mut inbox = Inbox::new(stream, &node.request_memory, node.cluster.settings.max_request_bytes);
     let (mut alarm, mut last_active) = (pin!(sleep(idle_timeout)), Instant::now());

@@ -21,6 +21,7 @@ use tokio_util::task::TaskTracker;
 pub use memory::RequestMemory;
 pub use outbox::Outbox;
 
+use crate::StartError;
 use crate::file_shares::FileShares;
 use crate::node::Node;
 use crate::settings::Settings;
@@ -70,9 +71,27 @@ impl Endpoint {
         };
         Self { host: host.into(), port: port.into() }
     }
+
+    /// For other nodes to pass on. On all interfaces, it is the host by which they reach this one.
+    pub fn among_peers(settings: &Settings, bound: SocketAddr, peer_address: &str) -> Self {
+        let mut endpoint = Self::advertised(settings, bound, bound);
+        if let Some((host, _)) =
+            peer_address.rsplit_once(':').filter(|_| settings.advertise.is_none() && bound.ip().is_unspecified())
+        {
+            endpoint.host = host.trim_matches(['[', ']']).to_owned().into();
+        }
+        endpoint
+    }
 }
 
-pub async fn bind(address: &str) -> io::Result<TcpListener> {
+pub async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), StartError> {
+    let bound = try_bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+    bound
+        .map(|(bound, listener)| (listener, bound))
+        .map_err(|cause| StartError::Listen { address: address.to_owned(), cause })
+}
+
+async fn try_bind(address: &str) -> io::Result<TcpListener> {
     let resolved = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
     let address = resolved.ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -26,12 +26,25 @@ pub(super) fn advertised_listener(listeners: &str) -> Result<(&str, u16), String
     Ok((host, port))
 }
 
+/// An address that other nodes can dial, in its one spelling.
+pub(crate) fn check_peer_address(address: &str) -> Result<String, String> {
+    let (host, port) = host_and_port(address)?;
+    if host.is_empty()
+        || host.parse().is_ok_and(|address: IpAddr| address.is_unspecified())
+        || port == 0
+        || host.len() > 255
+    {
+        return Err("expected the host name or address, and the port, by which other nodes reach the node".to_owned());
+    }
+    Ok(join(host, port))
+}
+
 pub(super) fn is_controller(listener: &str) -> bool {
     listener.split_once("://").is_some_and(|(name, _)| name.eq_ignore_ascii_case("CONTROLLER"))
 }
 
 /// `host:port`, where no host means every interface.
-pub(super) fn join(host: &str, port: u16) -> String {
+pub(crate) fn join(host: &str, port: impl std::fmt::Display) -> String {
     match host {
         "" => format!("0.0.0.0:{port}"),
         _ if host.contains(':') => format!("[{host}]:{port}"),
@@ -39,7 +52,7 @@ pub(super) fn join(host: &str, port: u16) -> String {
     }
 }
 
-fn host_and_port(address: &str) -> Result<(&str, u16), String> {
+pub(super) fn host_and_port(address: &str) -> Result<(&str, u16), String> {
     let (host, port) = address.rsplit_once(':').ok_or("expected host:port, such as 127.0.0.1:9092")?;
     let port = port.parse().map_err(|_| "expected host:port, with a port from 0 to 65535")?;
     let is_name = |host: &str| host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::foreign::ONE_COPY;
 use super::value::{Kind, is_true, items, number};
-use super::{Settings, address};
+use super::{Settings, address, cluster};
+use crate::shard::NEWEST_LEVEL;
 
 pub(super) struct BrokerSetting {
     /// Its name, then lesser names that count only while the ones before are unset.
@@ -70,17 +70,26 @@ pub(super) static BROKER_SETTINGS: &[BrokerSetting] = &[
     },
     count!("node.id" | "broker.id", node_id, Kind::Int(0), "This broker's id."),
     BrokerSetting {
-        names: &["broker.rack"], kind: Kind::Text, doc: "The rack that clients are told this broker is in.",
+        names: &["broker.rack"], kind: Kind::Text, doc: "This broker's rack. A shard's replicas go to different ones.",
         get: |settings| settings.rack.clone(), set: set_rack,
     },
+    BrokerSetting {
+        names: &["peers"], kind: Kind::List, doc: "The nodes of the cluster, each as ID=HOST:PORT.",
+        get: |settings| Some(cluster::show_peers(settings)), set: cluster::set_peers,
+    },
+    BrokerSetting {
+        names: &["peer.listen"], kind: Kind::Text, doc: "The address on which other nodes are accepted.",
+        get: |settings| settings.peer_listen.clone(), set: set_peer_listen,
+    },
+    count!("command.level", command_level, Kind::Between(1, NEWEST_LEVEL as i32),
+        "The newest kinds of journal command that this node lets its cluster use."),
     flag!("auto.create.topics.enable", auto_create_topics, "Whether asking for a missing topic may create it."),
     flag!("delete.topic.enable", delete_topics, "Whether topics may be deleted."),
     count!("num.partitions", num_partitions, Kind::Int(1), "Partitions of a topic created without a count."),
     // Listed although it has one value, because tools read it before they create their own topics.
     BrokerSetting {
         names: &["default.replication.factor"], kind: Kind::Int(1), doc: "Copies of each partition.",
-        get: |_| Some("1".to_owned()),
-        set: |_, text| if number::<i32>(text) == 1 { Ok(()) } else { Err(ONE_COPY.to_owned()) },
+        get: |settings| Some(settings.copies().to_string()), set: |_, _| Ok(()),
     },
     count!("socket.request.max.bytes", max_request_bytes, Kind::Int(1), "The largest request."),
     count!("fetch.max.bytes", fetch_max_bytes, Kind::Int(1024), "The most record bytes in one fetch response."),
@@ -150,6 +159,12 @@ fn set_data_dir(settings: &mut Settings, text: &str) -> Result<(), String> {
 fn set_listen(settings: &mut Settings, text: &str) -> Result<(), String> {
     let (host, port) = address::client_listener(text)?;
     settings.listen = address::join(host, port);
+    Ok(())
+}
+
+fn set_peer_listen(settings: &mut Settings, text: &str) -> Result<(), String> {
+    let (host, port) = address::host_and_port(text)?;
+    settings.peer_listen = Some(address::join(host, port));
     Ok(())
 }
 

@@ -72,25 +72,25 @@ pub(super) struct Conditional {
     otherwise: &'static str,
 }
 
-const fn one_copy(name: &'static str) -> Conditional {
-    let holds = |value: &str| value.parse() == Ok(1);
-    Conditional { name, holds, otherwise: ONE_COPY }
+/// Whether there are that many is checked once all settings are known.
+const fn copies(name: &'static str) -> Conditional {
+    let holds = |value: &str| value.parse().is_ok_and(|copies: usize| copies > 0);
+    Conditional { name, holds, otherwise: "expected a whole number of at least 1" }
 }
 
 const fn one_controller(name: &'static str) -> Conditional {
     Conditional { name, holds: |value| items(value).count() <= 1, otherwise: ALONE }
 }
 
-pub(super) const ONE_COPY: &str = "a single broker keeps one copy, so it must be 1";
-const ALONE: &str = "ordlog runs as a single broker that is its own controller";
+const ALONE: &str = "ordlog has no separate controllers: list the nodes of a cluster in --peers";
 const NO_SECURITY: &str = "ordlog has no TLS, authentication or access control";
 
 pub(super) const CONDITIONAL: &[Conditional] = &[
-    one_copy("offsets.topic.replication.factor"),
-    one_copy("share.coordinator.state.topic.min.isr"),
-    one_copy("share.coordinator.state.topic.replication.factor"),
-    one_copy("transaction.state.log.min.isr"),
-    one_copy("transaction.state.log.replication.factor"),
+    copies("offsets.topic.replication.factor"),
+    copies("share.coordinator.state.topic.min.isr"),
+    copies("share.coordinator.state.topic.replication.factor"),
+    copies("transaction.state.log.min.isr"),
+    copies("transaction.state.log.replication.factor"),
     one_controller("controller.quorum.bootstrap.servers"),
     one_controller("controller.quorum.voters"),
     Conditional {

@@ -9,6 +9,7 @@
 
 mod address;
 mod broker;
+mod cluster;
 mod describe;
 mod error;
 mod foreign;
@@ -18,17 +19,21 @@ mod tests;
 mod topic;
 mod value;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use java_properties::{LineContent, PropertiesIter};
 
+pub(crate) use address::{check_peer_address, join as join_address};
 pub use describe::{Description, Synonym};
 pub use error::{SettingError, Warning};
 pub use layers::{Layers, Overrides, Partitioner, Source, TopicSettings};
 use topic::TopicSetting;
 pub use topic::{MAX_VALUE_BYTES, check_dynamic_setting, check_topic_setting, list_default};
 pub use value::items;
+
+use crate::shard::NEWEST_LEVEL;
 
 /// What a broker is started with.
 #[derive(Clone, Debug)]
@@ -42,6 +47,12 @@ pub struct Settings {
     pub fsync: bool,
     pub node_id: i32,
     pub rack: Option<String>,
+    /// Where other nodes are accepted, as `host:port`.
+    pub peer_listen: Option<String>,
+    /// The addresses of a cluster's nodes by id, with this one. Empty for a single machine.
+    pub peers: BTreeMap<i32, String>,
+    /// The newest kinds of journal command that this node lets its cluster use.
+    pub command_level: u32,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
     pub num_partitions: i32,
@@ -80,6 +91,9 @@ impl Default for Settings {
             fsync: true,
             node_id: 1,
             rack: None,
+            peer_listen: None,
+            peers: BTreeMap::new(),
+            command_level: NEWEST_LEVEL,
             auto_create_topics: true,
             delete_topics: true,
             num_partitions: 1,
@@ -123,7 +137,11 @@ impl Settings {
             let cause = format!("it is a topic's setting, whose default for all topics is {}", broker.name);
             return Err(SettingError::unsupported(name, cause));
         } else {
-            return foreign::judge(name, value).map(Some);
+            let warning = foreign::judge(name, value)?;
+            if !cluster::COUNTS_OF_COPIES.contains(&name) {
+                return Ok(Some(warning));
+            }
+            Some(warning)
         };
         self.given.insert(name.to_owned(), value.to_owned());
         Ok(warning)
@@ -160,6 +178,7 @@ impl Settings {
             let (lower, upper) = ("group.min.session.timeout.ms", "group.max.session.timeout.ms");
             return Err(SettingError::Crossed { lower, upper });
         }
+        self.check_cluster()?;
         let unset = &Overrides::new();
         self.topic(Layers { topic: unset, broker: unset, cluster: unset }).check()
     }

@@ -25,6 +25,7 @@ fn topic_with(settings: &Settings, pairs: &[(&str, &str)]) -> TopicSettings {
 #[test]
 fn a_topic_has_kafkas_defaults() {
     let expected = TopicSettings {
+        min_insync_replicas: 1,
         delete: true,
         compact: false,
         retention_ms: Some(604_800_000),

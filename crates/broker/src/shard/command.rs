@@ -1,7 +1,5 @@
 //! What the journal stores. This is a stored format: variants keep their places, and new ones go last.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 use ordlog_coordinator::Forget;
 use ordlog_protocol::ErrorCode;
@@ -9,14 +7,18 @@ use ordlog_protocol::extension::RebalanceReport;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use ordlog_replication::ShardId;
+
+use super::Growth;
 use super::gate::{GateChange, Placement};
 use super::metadata::MetadataChange;
 
-pub type ShardId = u16;
+/// The newest [`Command::level`] that this release can apply.
+pub const NEWEST_LEVEL: u32 = 1;
 
-/// Everything that was waiting for one shard.
+/// Everything that was waiting for one shard. `B` holds a batch.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Entry {
+pub struct Entry<B = Bytes> {
     pub shard: ShardId,
     /// The leader epoch of the batches in it.
     pub term: i32,
@@ -25,7 +27,7 @@ pub struct Entry {
     pub time_ms: i64,
     /// The leader has lately turned batches away, so one may arrive ahead of an earlier one's retry.
     pub after_refusal: bool,
-    pub commands: Vec<Command>,
+    pub commands: Vec<Command<B>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,49 +36,29 @@ pub struct PartitionKey {
     pub index: i32,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Command {
-    Append {
-        to: PartitionKey,
-        batch: Bytes,
-        placement: Placement,
-    },
-    AdvanceStart {
-        of: PartitionKey,
-        offset: i64,
-    },
-    ForgetOffsets {
-        within: PartitionKey,
-        which: Box<Forget>,
-    },
-    ExpireProducers {
-        idle_since_ms: i64,
-    },
-    /// Creates those that are missing.
-    EnsurePartitions {
-        topic: Uuid,
-        name: Box<str>,
-        indexes: Box<[i32]>,
-    },
-    DropTopic {
-        topic: Uuid,
-    },
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Command<B = Bytes> {
+    Append { to: PartitionKey, batch: B, placement: Placement },
+    AdvanceStart { of: PartitionKey, offset: i64 },
+    ForgetOffsets { within: PartitionKey, which: Box<Forget> },
+    ExpireProducers { idle_since_ms: i64 },
+    Settle(Box<Settlement>),
     Metadata(Box<MetadataChange>),
-    Gate {
-        of: PartitionKey,
-        change: Box<GateChange>,
-    },
-    /// Commits offset 0 of these new partitions for the groups that use their topic.
-    StartOffsets {
-        within: PartitionKey,
-        topic: Box<str>,
-        partitions: Range<i32>,
-    },
-    NoteRebalance {
-        within: PartitionKey,
-        group: Box<str>,
-        report: Box<RebalanceReport>,
-    },
+    Gate { of: PartitionKey, change: Box<GateChange> },
+    NoteRebalance { within: PartitionKey, group: Box<str>, report: Box<RebalanceReport> },
+}
+
+/// One shard's part in a change to a topic. It has no effect if the shard has seen this version or a later one, so a
+/// controller that has been replaced can do no harm.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Settlement {
+    pub version: u64,
+    pub topic: Uuid,
+    pub name: String,
+    /// All that the shard should have of the topic's partitions, or `None` if the topic is deleted.
+    pub indexes: Option<Vec<i32>>,
+    /// With its number, if that is what adds the partitions.
+    pub growth: Option<(u32, Growth)>,
 }
 
 impl Command {
@@ -84,11 +66,21 @@ impl Command {
     pub fn needs_sync(&self) -> bool {
         !matches!(self, Self::Append { .. } | Self::NoteRebalance { .. })
     }
+
+    /// A new kind of command gets a new level, and is refused until every node of the cluster can apply it.
+    pub fn level(&self) -> u32 {
+        1
+    }
+
+    /// Roughly what it adds to an entry.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + if let Self::Append { batch, .. } = self { batch.len() } else { 0 }
+    }
 }
 
 pub type Outcome = Result<Applied, ErrorCode>;
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Applied {
     /// Where a batch was stored, or the first of the producer ids reserved.
     pub first: i64,

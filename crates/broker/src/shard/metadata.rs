@@ -1,23 +1,30 @@
-//! The state of the metadata shard: topics, their placement and settings, and producer ids.
+//! The state of the metadata shard: topics, their placement and settings, producer ids, and a cluster's nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use ordlog_protocol::ErrorCode;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Applied, ShardId};
+use super::{Applied, Outcome, Roster, ShardId};
 use crate::settings::Overrides;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Metadata {
+    /// Counts the changes to topics and settings.
+    pub version: u64,
+    /// What clients may see.
     pub topics: BTreeMap<Uuid, TopicRecord>,
-    /// Topics whose last change may not have reached their shards. It is sent again after a crash.
-    pub unsettled: BTreeSet<Uuid>,
-    /// Likewise for deletions, with the topics' names.
-    pub deleted: BTreeMap<Uuid, String>,
+    /// The change that is on its way to the other shards. No other begins until it has arrived.
+    pub unsettled: Option<(u64, TopicChange)>,
     /// Defaults for topics, set on one node or, under `None`, on all.
     pub defaults: BTreeMap<Option<i32>, Overrides>,
+    pub roster: Arc<Roster>,
     next_producer_id: i64,
+    /// The topics that have changed since this node's catalog last asked, or `None` for all.
+    #[serde(skip)]
+    pub(super) changed: Option<BTreeSet<Uuid>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,8 +35,6 @@ pub struct TopicRecord {
     pub overrides: Overrides,
     /// Those that keep order. The first has number 1.
     pub growths: Vec<Growth>,
-    /// The last of them may not have reached the shards yet.
-    pub is_growing: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -48,42 +53,85 @@ impl Growth {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum TopicChange {
+    Put { id: Uuid, record: TopicRecord },
+    Delete { id: Uuid, name: String },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum MetadataChange {
-    PutTopic { id: Uuid, record: TopicRecord },
-    DeleteTopic { id: Uuid },
-    Settled { ids: Vec<Uuid> },
-    SetDefaults { node: Option<i32>, overrides: Overrides },
-    ReserveProducerIds { count: i64 },
+    /// Refused unless the version is still the one under which it was checked.
+    Topic {
+        checked_at: u64,
+        change: TopicChange,
+    },
+    Settled {
+        version: u64,
+    },
+    SetDefaults {
+        node: Option<i32>,
+        overrides: Overrides,
+    },
+    ReserveProducerIds {
+        count: i64,
+    },
+    /// Refused unless it is the next version.
+    SetRoster(Roster),
+    /// After changes have been lost, whose versions other shards and nodes may have seen.
+    SkipVersions,
 }
 
 impl Metadata {
-    pub(super) fn apply(&mut self, change: MetadataChange) -> Applied {
+    pub(super) fn apply(&mut self, change: MetadataChange) -> Outcome {
         match change {
-            MetadataChange::PutTopic { id, record } => {
-                self.topics.insert(id, record);
-                self.unsettled.insert(id);
+            MetadataChange::Topic { checked_at, .. } if checked_at != self.version || self.unsettled.is_some() => {
+                return Err(ErrorCode::NotController);
             }
-            MetadataChange::DeleteTopic { id } => {
-                self.unsettled.remove(&id);
-                self.deleted.extend(self.topics.remove(&id).map(|record| (id, record.name)));
+            MetadataChange::Topic { change: TopicChange::Put { id, record }, .. }
+                if self.topics.get(&id).is_some_and(|old| old.placement == record.placement) =>
+            {
+                self.show(id, Some(record));
             }
-            MetadataChange::Settled { ids } => {
-                for id in ids {
-                    self.unsettled.remove(&id);
-                    self.deleted.remove(&id);
-                    self.topics.entry(id).and_modify(|record| record.is_growing = false);
+            MetadataChange::Topic { change, .. } => {
+                match change {
+                    TopicChange::Delete { id, .. } => self.show(id, None),
+                    TopicChange::Put { .. } => self.version += 1,
+                }
+                self.unsettled = Some((self.version, change));
+            }
+            MetadataChange::Settled { version } => {
+                if let Some((_, TopicChange::Put { id, record })) = self.unsettled.take_if(|(at, _)| *at == version) {
+                    self.show(id, Some(record));
                 }
             }
             MetadataChange::SetDefaults { node, overrides } => {
                 self.defaults.insert(node, overrides);
+                (self.version, self.changed) = (self.version + 1, None);
             }
             MetadataChange::ReserveProducerIds { count } => {
                 let first = self.next_producer_id;
                 self.next_producer_id = first.saturating_add(count);
-                return Applied { first, ..Applied::default() };
+                return Ok(Applied { first, ..Applied::default() });
             }
+            MetadataChange::SetRoster(roster) if roster.version == self.roster.version + 1 => {
+                self.roster = roster.into()
+            }
+            MetadataChange::SkipVersions => {
+                self.version += 1 << 20;
+                Arc::make_mut(&mut self.roster).version += 1 << 20;
+            }
+            MetadataChange::SetRoster(_) => return Err(ErrorCode::NotController),
         }
-        Applied::default()
+        Ok(Applied::default())
+    }
+
+    fn show(&mut self, id: Uuid, record: Option<TopicRecord>) {
+        match record {
+            Some(record) => self.topics.insert(id, record),
+            None => self.topics.remove(&id),
+        };
+        self.version += 1;
+        self.changed.iter_mut().for_each(|changed| _ = changed.insert(id));
     }
 }

@@ -10,48 +10,31 @@ mod metadata;
 mod partition;
 mod readers;
 mod replica;
+mod roster;
+mod site;
 mod snapshot;
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use ordlog_coordinator::Limits;
+use ordlog_coordinator::Forget;
 use ordlog_protocol::ErrorCode;
-use ordlog_storage::Volume;
-use ordlog_storage::log::Log;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-pub use command::{Applied, Command, Entry, Outcome, PartitionKey, ShardId};
+pub use command::{Applied, Command, Entry, NEWEST_LEVEL, Outcome, PartitionKey, Settlement, ShardId};
 pub use gate::{Fetcher, Gate, GateChange, Holds, Mark, Pass, Passage, Placement};
-pub use metadata::{Growth, Metadata, MetadataChange, TopicRecord};
+pub use metadata::{Growth, Metadata, MetadataChange, TopicChange, TopicRecord};
 pub use partition::{Partition, Signal};
-pub use readers::{Evidence, Reading};
+pub use readers::{Evidence, Readership, Reading};
 use replica::Replica;
+pub use roster::{COPIES, NodeRecord, Roster};
+pub use site::Site;
 pub use snapshot::{ShardSnapshot, restore};
 
 pub const METADATA_SHARD: ShardId = 0;
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-
-/// The term of every entry and so the epoch of every leader, for as long as one machine leads everything.
-pub const LEADER_EPOCH: i32 = 0;
-
-/// What a node's shards share.
-pub struct Site {
-    pub volume: Arc<Volume>,
-    pub topics_folder: PathBuf,
-    pub group_limits: Limits,
-    /// Partitions with a long tail to write, or files to remove.
-    pub awaiting_io: Mutex<Vec<Arc<Partition>>>,
-}
-
-impl Site {
-    /// The id keeps a new topic apart from a deleted one of its name.
-    pub fn topic_folder(&self, id: Uuid, name: &str) -> Arc<Path> {
-        self.topics_folder.join(format!("{name:.200}-{}", id.simple())).into()
-    }
-}
 
 pub struct Shard {
     id: ShardId,
@@ -62,8 +45,18 @@ pub struct Shard {
 #[derive(Default)]
 struct State {
     applied: u64,
+    /// The version of the last [`Settlement`].
+    settled: u64,
     metadata: Metadata,
     replicas: HashMap<PartitionKey, Replica>,
+}
+
+/// When an entry was made, and by whom.
+#[derive(Clone, Copy)]
+struct Moment {
+    term: i32,
+    time_ms: i64,
+    after_refusal: bool,
 }
 
 impl Shard {
@@ -73,6 +66,18 @@ impl Shard {
 
     pub fn metadata<T>(&self, read: impl FnOnce(&Metadata) -> T) -> T {
         read(&self.state.lock().metadata)
+    }
+
+    /// Shows the metadata with the topics that have changed since the last call, or with `None` if any may have.
+    pub fn take_changes<T>(&self, read: impl FnOnce(&Metadata, Option<BTreeSet<Uuid>>) -> T) -> T {
+        let metadata = &mut self.state.lock().metadata;
+        let changed = metadata.changed.replace(BTreeSet::new());
+        read(metadata, changed)
+    }
+
+    /// Changes the metadata outside the log, while a folder is made the only source of a cluster.
+    pub fn force(&self, change: MetadataChange) -> Outcome {
+        self.state.lock().metadata.apply(change)
     }
 
     pub fn partition(&self, key: PartitionKey) -> Option<Arc<Partition>> {
@@ -93,52 +98,77 @@ impl Shard {
 
     /// Takes the commands out of a committed entry, and reports each one's outcome in order. An entry that the shard
     /// has already applied is passed over.
-    pub fn apply(&self, entry: &mut Entry, mut report: impl FnMut(Outcome)) {
+    pub fn apply<B: AsRef<[u8]>>(&self, entry: &mut Entry<B>, mut report: impl FnMut(Outcome)) {
         let mut state = self.state.lock();
-        let mut commands = std::mem::take(&mut entry.commands);
+        let moment = Moment { term: entry.term, time_ms: entry.time_ms, after_refusal: entry.after_refusal };
         if entry.index > state.applied {
             state.applied = entry.index;
-            commands.drain(..).for_each(|command| report(self.apply_command(&mut state, entry, command)));
+            entry.commands.drain(..).for_each(|command| report(self.apply_command(&mut state, moment, command)));
         }
-        commands.clear();
-        entry.commands = commands;
+        entry.commands.clear();
     }
 
-    fn apply_command(&self, state: &mut State, entry: &Entry, command: Command) -> Outcome {
+    fn apply_command(&self, state: &mut State, moment: Moment, command: Command<impl AsRef<[u8]>>) -> Outcome {
         let (site, missing) = (&*self.site, ErrorCode::UnknownTopicOrPartition);
         let replicas = &mut state.replicas;
         match command {
             Command::Append { to, batch, placement } => {
-                return replicas.get_mut(&to).ok_or(missing)?.append(site, entry, &batch, placement);
+                return replicas.get_mut(&to).ok_or(missing)?.append(site, moment, batch.as_ref(), placement);
             }
             Command::AdvanceStart { of, offset } => {
                 return Ok(replicas.get(&of).ok_or(missing)?.advance_start(site, offset));
             }
             Command::ForgetOffsets { within, which } => {
-                replicas.get_mut(&within).ok_or(missing)?.forget(site, entry, &which)?
+                replicas.get_mut(&within).ok_or(missing)?.forget(site, moment, &which)?
             }
             Command::ExpireProducers { idle_since_ms } => {
                 replicas.values_mut().for_each(|replica| replica.producers.expire(idle_since_ms));
             }
-            Command::EnsurePartitions { topic, name, indexes } => {
-                let (folder, name) = (site.topic_folder(topic, &name), Arc::<str>::from(name));
-                for key in indexes.into_iter().map(|index| PartitionKey { topic, index }) {
-                    let log = || Log::new(site.volume.clone(), folder.clone(), key.index);
-                    replicas.entry(key).or_insert_with(|| Replica::new(site, self.id, key, name.clone(), log(), None));
-                }
+            Command::Settle(settlement) if settlement.version > state.settled => {
+                state.settled = settlement.version;
+                self.settle(replicas, moment, *settlement)?;
             }
-            Command::DropTopic { topic } => {
-                replicas.extract_if(|key, _| key.topic == topic).for_each(|(_, replica)| replica.close(site));
-            }
+            Command::Settle(_) => {}
             Command::Gate { of, change } => replicas.get(&of).ok_or(missing)?.partition.change_gate(*change),
-            Command::StartOffsets { within, topic, partitions } => {
-                replicas.get_mut(&within).ok_or(missing)?.start_offsets(site, entry, &topic, partitions)?;
-            }
             Command::NoteRebalance { within, group, report } => {
                 replicas.get(&within).ok_or(missing)?.remember_rebalances(&group, [*report]);
             }
-            Command::Metadata(change) => return Ok(state.metadata.apply(*change)),
+            Command::Metadata(change) => {
+                site.metadata_changed.notify_one();
+                return state.metadata.apply(*change);
+            }
         }
         Ok(Applied::default())
+    }
+
+    fn settle(
+        &self,
+        replicas: &mut HashMap<PartitionKey, Replica>,
+        moment: Moment,
+        Settlement { topic, name, indexes, growth, .. }: Settlement,
+    ) -> Result<(), ErrorCode> {
+        let (site, has_groups) = (&*self.site, |replica: &&mut Replica| replica.partition.coordinator.is_some());
+        let Some(indexes) = indexes else {
+            replicas.extract_if(|key, _| key.topic == topic).for_each(|(_, replica)| replica.close(site));
+            let which = Forget::Topic { name };
+            return replicas
+                .values_mut()
+                .filter(has_groups)
+                .try_for_each(|replica| replica.forget(site, moment, &which));
+        };
+        let (folder, name) = (site.topic_folder(topic, &name), Arc::<str>::from(name));
+        for key in indexes.into_iter().map(|index| PartitionKey { topic, index }) {
+            let create = || Replica::new(site.partition(self.id, key, &name, &folder), name.clone());
+            let replica = replicas.entry(key).or_insert_with(create);
+            if let Some((growth, Growth { from, to, is_multiple, .. })) = growth {
+                let is_new = key.index >= from;
+                replica.partition.change_gate(GateChange::Grow { growth, partitions: to, is_multiple, is_new });
+            }
+        }
+        let Some((_, Growth { from, to, .. })) = growth else { return Ok(()) };
+        replicas
+            .values_mut()
+            .filter(has_groups)
+            .try_for_each(|replica| replica.start_offsets(site, moment, &name, from..to))
     }
 }

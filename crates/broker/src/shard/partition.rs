@@ -40,11 +40,16 @@ impl Partition {
         shard: ShardId,
         log: Log,
         coordinator: Option<Arc<Mutex<Coordinator>>>,
-        gate: Option<Gate>,
     ) -> Self {
-        let (readers, ungated_crossings, watchers) = Default::default();
-        let (gate_changes, gate) = (u64::from(gate.is_some()).into(), gate.unwrap_or_default().into());
+        let (readers, ungated_crossings, gate, gate_changes, watchers) = Default::default();
         Self { key, shard, log, coordinator, readers, ungated_crossings, gate, gate_changes, watchers }
+    }
+
+    pub(super) fn set_gate(&self, gate: Option<Gate>) {
+        if gate.is_some() || self.has_gate() {
+            *self.gate.lock() = gate.unwrap_or_default();
+            self.gate_changes.fetch_add(1, SeqCst);
+        }
     }
 
     pub fn gate(&self) -> impl Deref<Target = Gate> {

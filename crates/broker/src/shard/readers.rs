@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 const MOST_REMEMBERED_IDS: usize = 32;
@@ -69,20 +70,46 @@ impl Readers {
         reading.position.store(offset, Relaxed);
     }
 
-    /// A reading that began before the group `joined` may be another program's.
-    pub fn evidence(&self, is_theirs: impl Fn(&str) -> bool, joined: Option<Instant>, mark: i64) -> Evidence {
+    pub fn readership(&self) -> Readership {
         let state = self.0.lock();
-        let theirs: Vec<_> =
-            state.connected.iter().filter_map(Weak::upgrade).filter(|each| is_theirs(&each.client_id)).collect();
-        let (beyond, below): (Vec<_>, Vec<_>) =
-            theirs.iter().partition(|reading| reading.position.load(Relaxed) >= mark);
-        let is_active =
-            |reading: &&Arc<Reading>| reading.last_fetch.lock().is_some_and(|last| last.elapsed() < ABANDONED);
-        let fetches_beyond = !beyond.is_empty() && !below.iter().any(is_active);
-        let maybe_served = state.served.len() == MOST_REMEMBERED_IDS
-            || !beyond.iter().any(|reading| joined.is_some_and(|joined| reading.began >= joined))
-            || state.served.iter().any(|(id, lowest)| *lowest < mark && is_theirs(id));
-        let is_served = theirs.iter().any(|reading| reading.lowest_served.load(Relaxed) < mark);
+        let describe = |reading: Arc<Reading>| Reader {
+            client_id: reading.client_id.clone(),
+            position: reading.position.load(Relaxed),
+            lowest_served: reading.lowest_served.load(Relaxed),
+            age: reading.began.elapsed(),
+            is_active: reading.last_fetch.lock().is_some_and(|last| last.elapsed() < ABANDONED),
+        };
+        let connected = state.connected.iter().filter_map(Weak::upgrade).map(describe).collect();
+        Readership { connected, served: state.served.clone() }
+    }
+}
+
+/// A partition's readers at one moment.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Readership {
+    connected: Vec<Reader>,
+    served: Vec<(Arc<str>, i64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reader {
+    client_id: Arc<str>,
+    position: i64,
+    lowest_served: i64,
+    age: Duration,
+    is_active: bool,
+}
+
+impl Readership {
+    /// A reading that began before the group joined may be another program's.
+    pub fn evidence(&self, is_theirs: impl Fn(&str) -> bool, joined_ago: Option<Duration>, mark: i64) -> Evidence {
+        let theirs = || self.connected.iter().filter(|reader| is_theirs(&reader.client_id));
+        let (beyond, below): (Vec<_>, Vec<_>) = theirs().partition(|reader| reader.position >= mark);
+        let fetches_beyond = !beyond.is_empty() && !below.iter().any(|reader| reader.is_active);
+        let maybe_served = self.served.len() == MOST_REMEMBERED_IDS
+            || !beyond.iter().any(|reader| joined_ago.is_some_and(|joined_ago| reader.age <= joined_ago))
+            || self.served.iter().any(|(id, lowest)| *lowest < mark && is_theirs(id));
+        let is_served = theirs().any(|reader| reader.lowest_served < mark);
         Evidence { fetches_beyond, was_served: (is_served || !maybe_served).then_some(is_served) }
     }
 }

@@ -3,16 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ordlog_coordinator::{Coordinator, Forget};
+use ordlog_coordinator::Forget;
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::batch::{Batch, BatchBuilder, Producer, Records};
 use ordlog_protocol::compression::Codec;
 use ordlog_protocol::extension::{RebalanceReport, STALE_PLACEMENT};
-use ordlog_storage::log::Log;
 use ordlog_storage::producers::{Admission, Producers};
 use parking_lot::Mutex;
 
-use super::{Applied, Entry, Gate, OFFSETS_TOPIC, Outcome, Partition, PartitionKey, Placement, ShardId, Site};
+use super::{Applied, Moment, OFFSETS_TOPIC, Outcome, Partition, Placement, Site};
 
 /// A tail of this size is worth a write of its own.
 const LONG_TAIL_BYTES: usize = 256 << 10;
@@ -25,21 +24,11 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub fn new(
-        site: &Site,
-        shard: ShardId,
-        key: PartitionKey,
-        topic_name: Arc<str>,
-        log: Log,
-        gate: Option<Gate>,
-    ) -> Self {
-        let coordinator = || Arc::new(Mutex::new(Coordinator::new(site.group_limits.clone(), fastrand::u64(..))));
-        let coordinator = (&*topic_name == OFFSETS_TOPIC).then(coordinator);
-        let partition = Arc::new(Partition::new(key, shard, log, coordinator, gate));
+    pub fn new(partition: Arc<Partition>, topic_name: Arc<str>) -> Self {
         Self { partition, topic_name, producers: Producers::default() }
     }
 
-    pub fn append(&mut self, site: &Site, entry: &Entry, bytes: &[u8], placement: Placement) -> Outcome {
+    pub fn append(&mut self, site: &Site, moment: Moment, bytes: &[u8], placement: Placement) -> Outcome {
         let batch = Batch::parse(bytes).map_err(|error| error.code())?;
         let log = &self.partition.log;
         let bounds = log.bounds();
@@ -48,11 +37,11 @@ impl Replica {
             let first = self.producers.original_offset(&batch.header).ok_or(STALE_PLACEMENT)?;
             return Ok(Applied { first, start_offset: bounds.start });
         }
-        let admission = self.producers.admit(&batch.header, bounds.end, entry.time_ms, entry.after_refusal)?;
+        let admission = self.producers.admit(&batch.header, bounds.end, moment.time_ms, moment.after_refusal)?;
         if let Admission::Duplicate { base_offset } = admission {
             return Ok(Applied { first: base_offset, start_offset: bounds.start });
         }
-        let unwritten = log.append(bytes, &batch.header, entry.term, entry.time_ms);
+        let unwritten = log.append(bytes, &batch.header, moment.term, moment.time_ms);
         if let Some(mut gate) = gate.take() {
             gate.note_batch(placement, batch.header.record_count.unsigned_abs(), log.bounds().end);
         }
@@ -76,34 +65,41 @@ impl Replica {
         }
     }
 
+    pub fn forget_groups(&self, site: &Site) {
+        if let Some(coordinator) = &self.partition.coordinator {
+            *coordinator.lock() = site.new_coordinator();
+        }
+    }
+
     pub fn remember_rebalances(&self, group: &str, reports: impl IntoIterator<Item = RebalanceReport>) {
         if let Some(mut coordinator) = self.partition.coordinator.as_deref().map(Mutex::lock) {
             reports.into_iter().for_each(|report| coordinator.remember(group, report));
         }
     }
 
-    pub fn forget(&mut self, site: &Site, entry: &Entry, which: &Forget) -> Result<(), ErrorCode> {
+    pub fn forget(&mut self, site: &Site, moment: Moment, which: &Forget) -> Result<(), ErrorCode> {
         let keys = self.partition.coordinator.as_ref().map(|coordinator| coordinator.lock().tombstones(which));
         for keys in keys.unwrap_or_default().chunks(TOMBSTONES_IN_A_BATCH) {
             let mut batch = BatchBuilder::with_capacity(0);
-            keys.iter().for_each(|key| batch.push(entry.time_ms, Some(key), None));
+            keys.iter().for_each(|key| batch.push(moment.time_ms, Some(key), None));
             let batch = batch.finish(Codec::None, Producer::ANONYMOUS).map_err(|error| error.code())?;
-            self.append(site, entry, &batch, Placement::Unkeyed)?;
+            self.append(site, moment, &batch, Placement::Unkeyed)?;
         }
         Ok(())
     }
 
+    /// Commits offset 0 of these new partitions for the groups that use their topic.
     pub fn start_offsets(
         &mut self,
         site: &Site,
-        entry: &Entry,
+        moment: Moment,
         topic: &str,
         partitions: Range<i32>,
     ) -> Result<(), ErrorCode> {
         let coordinator = self.partition.coordinator.as_ref();
         let batches =
-            coordinator.map(|coordinator| coordinator.lock().starting_commits(topic, partitions, entry.time_ms));
-        batches.iter().flatten().try_for_each(|batch| self.append(site, entry, batch, Placement::Unkeyed).map(drop))
+            coordinator.map(|coordinator| coordinator.lock().starting_commits(topic, partitions, moment.time_ms));
+        batches.iter().flatten().try_for_each(|batch| self.append(site, moment, batch, Placement::Unkeyed).map(drop))
     }
 
     pub fn advance_start(&self, site: &Site, offset: i64) -> Applied {

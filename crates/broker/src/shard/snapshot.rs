@@ -1,4 +1,4 @@
-//! A shard's state at one entry, as a checkpoint stores it.
+//! A shard's state at one entry, as a checkpoint stores it and as another replica is sent it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use super::{Gate, Metadata, Partition, PartitionKey, Replica, Shard, ShardId, Si
 #[derive(Default, Serialize, Deserialize)]
 pub struct ShardSnapshot {
     applied: u64,
+    settled: u64,
     metadata: Metadata,
     replicas: Vec<ReplicaSnapshot>,
 }
@@ -59,7 +60,58 @@ impl Shard {
             )
         };
         let (replicas, logs) = state.replicas.iter().map(capture).unzip();
-        (ShardSnapshot { applied: state.applied, metadata: state.metadata.clone(), replicas }, logs)
+        (
+            ShardSnapshot {
+                applied: state.applied,
+                settled: state.settled,
+                metadata: state.metadata.clone(),
+                replicas,
+            },
+            logs,
+        )
+    }
+
+    /// Each partition of another replica's snapshot, with what its log must become.
+    pub fn partitions_of<'a>(&self, snapshot: &'a ShardSnapshot) -> Vec<(Arc<Partition>, &'a Manifest)> {
+        let find = |ReplicaSnapshot { key, topic_name, manifest, .. }: &'a ReplicaSnapshot| {
+            (self.site.partition(self.id, *key, topic_name, &self.site.topic_folder(key.topic, topic_name)), manifest)
+        };
+        snapshot.replicas.iter().map(find).collect()
+    }
+
+    /// Becomes another replica's snapshot. `copies` are in the order of [`Self::partitions_of`].
+    pub fn install(&self, snapshot: ShardSnapshot, copies: Vec<(Arc<Partition>, log::Copy)>) {
+        let ShardSnapshot { applied, settled, metadata, replicas } = snapshot;
+        let mut state = self.state.lock();
+        let revive = |(stored, (partition, copy)): (ReplicaSnapshot, (Arc<Partition>, _))| {
+            partition.log.finish_catching_up(copy, &stored.manifest);
+            (stored.key, stored.revive(&self.site, partition))
+        };
+        let replicas = replicas.into_iter().zip(copies).map(revive).collect();
+        let old = std::mem::replace(&mut *state, State { applied, settled, metadata, replicas });
+        let deleted = old.replicas.into_iter().filter(|(key, _)| !state.replicas.contains_key(key));
+        deleted.for_each(|(_, replica)| replica.close(&self.site));
+        self.site.metadata_changed.notify_one();
+    }
+
+    /// Empties a shard that has moved to other nodes. Its partitions stay, so that a checkpoint removes their files.
+    pub fn clear(&self) {
+        self.partitions().iter().for_each(|partition| partition.log.clear());
+        for replica in self.state.lock().replicas.values_mut() {
+            replica.producers = Producers::default();
+            replica.forget_groups(&self.site);
+        }
+    }
+}
+
+impl ReplicaSnapshot {
+    fn revive(self, site: &Site, partition: Arc<Partition>) -> Replica {
+        partition.set_gate(self.gate);
+        let replica = Replica { producers: self.producers, ..Replica::new(partition, self.topic_name) };
+        replica.forget_groups(site);
+        replica.replay_group_records(self.group_records.iter().map(|(key, value)| (&key[..], Some(&value[..]))));
+        self.rebalances.into_iter().for_each(|(group, reports)| replica.remember_rebalances(&group, reports));
+        replica
     }
 }
 
@@ -67,8 +119,8 @@ impl Shard {
 pub fn restore(site: &Arc<Site>, snapshots: Vec<ShardSnapshot>) -> Result<Vec<Shard>, StorageError> {
     let mut states = Vec::new();
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-    for (shard, ShardSnapshot { applied, metadata, replicas }) in (0..=ShardId::MAX).zip(snapshots) {
-        states.push(State { applied, metadata, ..State::default() });
+    for (shard, ShardSnapshot { applied, settled, metadata, replicas }) in (0..=ShardId::MAX).zip(snapshots) {
+        states.push(State { applied, settled, metadata, ..State::default() });
         for replica in replicas {
             by_topic
                 .entry(site.topic_folder(replica.key.topic, &replica.topic_name))
@@ -87,13 +139,8 @@ pub fn restore(site: &Arc<Site>, snapshots: Vec<ShardSnapshot>) -> Result<Vec<Sh
             replicas.iter_mut().map(|(_, replica)| (replica.key.index, std::mem::take(&mut replica.manifest)));
         let logs = log::recover_folder(&site.volume, &folder, manifests)?;
         for ((shard, stored), log) in replicas.into_iter().zip(logs) {
-            let replica = Replica {
-                producers: stored.producers,
-                ..Replica::new(site, shard, stored.key, stored.topic_name, log, stored.gate)
-            };
-            replica.replay_group_records(stored.group_records.iter().map(|(key, value)| (&key[..], Some(&value[..]))));
-            stored.rebalances.into_iter().for_each(|(group, reports)| replica.remember_rebalances(&group, reports));
-            states[usize::from(shard)].replicas.insert(stored.key, replica);
+            let partition = site.partition_with(shard, stored.key, &stored.topic_name, || log);
+            states[usize::from(shard)].replicas.insert(stored.key, stored.revive(site, partition));
         }
     }
     Ok((0..=ShardId::MAX)

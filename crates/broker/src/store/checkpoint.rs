@@ -2,19 +2,22 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use ordlog_replication::Stored;
 use ordlog_storage::checkpoint::Encoded;
 use ordlog_storage::journal::Position;
-use ordlog_storage::{StorageError, checkpoint};
+use ordlog_storage::{IoContext, StorageError, checkpoint};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::shard::{Shard, ShardSnapshot};
+use crate::shard::ShardSnapshot;
 
-/// Chosen when the folder is created.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Identity {
     pub cluster_id: String,
+    /// Chosen when the folder is created.
     pub journal_id: u64,
+    /// Set once the folder belongs to a cluster. From then on its journal holds Raft's records.
+    pub node_id: Option<i32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +27,8 @@ pub(super) struct Checkpoint {
     pub journal: Position,
     /// Each is encoded as soon as it is taken, so that only one shard's state is in memory twice.
     pub shards: Vec<Encoded<ShardSnapshot>>,
+    /// In a cluster, one for each shard.
+    pub logs: Vec<Stored>,
 }
 
 impl Store {
@@ -48,17 +53,30 @@ impl Store {
 
     fn try_checkpoint(&self) -> Result<(), StorageError> {
         let mut checkpointed = self.checkpointed.lock();
+        if self.folder_lock.lock().is_none() {
+            return Err(std::io::Error::other("the broker has stopped")).during("write to", &self.folder);
+        }
         self.partitions().iter().try_for_each(|partition| partition.log.store_indexes())?;
 
         let journal = *self.applied.lock();
         self.checkpoint_credit.store(self.sizes.checkpoint_bytes, Relaxed);
-        let (shards, logs): (Vec<_>, Vec<_>) =
-            self.shards.iter().map(Shard::snapshot).map(|(shard, logs)| (Encoded::new(&shard), logs)).unzip();
-        let logs: Vec<_> = logs.into_iter().flatten().collect();
+        let mut contents =
+            Checkpoint { identity: self.identity.clone(), journal, shards: Vec::new(), logs: Vec::new() };
+        let mut logs = Vec::new();
+        for (id, shard) in self.shards.iter().enumerate() {
+            let (snapshot, partitions) = match self.logs.get(id).map(|log| log.store(|| shard.snapshot())) {
+                Some((stored, snapshot)) => {
+                    contents.logs.push(stored);
+                    snapshot
+                }
+                None => shard.snapshot(),
+            };
+            contents.shards.push(Encoded::new(&snapshot));
+            logs.extend(partitions);
+        }
         logs.iter().try_for_each(|(partition, _)| partition.log.write_behind())?;
         let synced = logs.iter().map(|(partition, log)| partition.log.sync(&log.manifest)).sum::<Result<usize, _>>()?;
         self.site.volume.sync_folders()?;
-        let contents = Checkpoint { identity: self.identity.clone(), journal, shards };
         let size = checkpoint::store(self.site.volume.disk(), &self.folder, &contents)?;
         *checkpointed = journal;
 

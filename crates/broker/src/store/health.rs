@@ -27,6 +27,10 @@ impl Health {
         [&self.low_on_space, &self.writes_failing, &self.checkpoints_failing].iter().all(|fault| !fault.load(Relaxed))
     }
 
+    pub fn is_journal_failing(&self) -> bool {
+        self.journal_failing.load(Relaxed)
+    }
+
     pub fn fault(&self) -> Option<&'static str> {
         if self.low_on_space.load(Relaxed) {
             Some("the broker's disk is full: free some space, or delete records or topics")
@@ -43,7 +47,7 @@ impl Health {
         Err(Refusal::new(ErrorCode::KafkaStorageError, cause))
     }
 
-    fn note_refusal(&self) {
+    pub fn note_refusal(&self) {
         self.last_refusal_ms.store(clock::unix_ms(), Relaxed);
     }
 

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ordlog_coordinator::Limits;
+use ordlog_replication::{Record, ShardLog};
 use ordlog_storage::checkpoint::Encoded;
 use ordlog_storage::disk::Disk;
-use ordlog_storage::journal::{self, Block, JournalFiles, JournalWriter, Position};
+use ordlog_storage::journal::{self, Block, Chain, JournalFiles, JournalWriter, Position};
 use ordlog_storage::{IoContext, StorageError, Volume, checkpoint};
 use parking_lot::Mutex;
 use uuid::Uuid;
@@ -26,6 +27,7 @@ use crate::{StartError, clock};
 const DATA_SHARDS: usize = 12;
 const JOURNAL_FOLDER: &str = "journal";
 const TOPICS_FOLDER: &str = "topics";
+pub(super) const SKIP_PRODUCER_IDS: MetadataChange = MetadataChange::ReserveProducerIds { count: 1 << 40 };
 const KAFKAS_MARK: &str = "meta.properties";
 
 #[derive(Clone, Copy)]
@@ -53,7 +55,13 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(StartError::FolderInUse(folder)),
             lock => lock.during("lock", &folder)?,
         };
-        let Checkpoint { identity, journal: start, shards } = load_or_create(&*disk, &folder)?;
+        let Checkpoint { identity, journal: start, shards, logs } = load_or_create(&*disk, &folder)?;
+        match identity.node_id {
+            Some(id) if settings.peers.is_empty() || id != settings.node_id => {
+                return Err(StartError::NodeOfCluster(id));
+            }
+            _ => {}
+        }
         let shards = shards.into_iter().map(|shard| shard.decode(&folder)).collect::<Result<_, _>>()?;
 
         let journal_folder = folder.join(JOURNAL_FOLDER);
@@ -61,6 +69,9 @@ impl Store {
             JournalFiles::open(disk.clone(), journal_folder, identity.journal_id, sizes.journal_file_bytes, start)?;
         let chain = journal::scan(&files, start)?;
         match (&chain.damage, &chain.torn) {
+            (Some(damage), _) if !settings.discard_damaged_journal && identity.node_id.is_some() => {
+                return Err(StartError::ReplicaDamaged(damage.clone()));
+            }
             (Some(damage), _) if !settings.discard_damaged_journal => {
                 return Err(StartError::JournalDamaged(damage.clone()));
             }
@@ -72,14 +83,10 @@ impl Store {
         disk.sync_folder(&folder).during("sync", &folder)?;
         let mut writer = JournalWriter::resume(files.clone(), &chain, settings.fsync)?;
 
-        let site = Arc::new(Site {
-            volume: Volume::new(disk, sizes.open_files),
-            topics_folder: folder.join(TOPICS_FOLDER),
-            group_limits: group_limits(settings),
-            awaiting_io: Mutex::default(),
-        });
+        let site = Site::new(Volume::new(disk, sizes.open_files), folder.join(TOPICS_FOLDER), group_limits(settings));
         let store = Self {
             shards: shard::restore(&site, shards)?,
+            logs: logs.into_iter().map(ShardLog::restore).map(Arc::new).collect(),
             site,
             journal_files: files,
             health: Health::default(),
@@ -90,17 +97,10 @@ impl Store {
             checkpointed: Mutex::new(start),
             checkpoint_credit: sizes.checkpoint_bytes.into(),
             sizes,
-            _folder_lock: folder_lock,
+            folder_lock: Mutex::new(Some(folder_lock)),
         };
-        // A failure to write is reported, and leaves the records in memory for readers.
-        chain.replay(&store.journal_files, |mut entry: Entry| {
-            store.apply(&mut entry, drop);
-            if store.wants_write_behind() {
-                let _ = store.write_behind();
-            }
-        })?;
-        let _ = store.write_behind();
-        if chain.damage.is_some() {
+        store.replay(&chain)?;
+        if chain.damage.is_some() && store.logs.is_empty() {
             store.skip_lost_producer_ids(&mut writer)?;
         }
         store.remove_deleted_topics()?;
@@ -112,11 +112,33 @@ impl Store {
         Ok((store, writer))
     }
 
+    /// A failure to write is reported, and leaves the records in memory for readers.
+    fn replay(&self, chain: &Chain) -> Result<(), StorageError> {
+        let relieve = || _ = self.wants_write_behind().then(|| self.write_behind());
+        let mut outcome = Ok(());
+        if self.logs.is_empty() {
+            chain.replay(&self.journal_files, |mut entry: Entry| {
+                self.apply(&mut entry, drop);
+                relieve();
+            })?;
+        } else {
+            chain.replay(&self.journal_files, |record: Record| {
+                let shard = record.shard;
+                if let Some(log) = self.logs.get(usize::from(shard)).filter(|_| outcome.is_ok()) {
+                    outcome = log.replay(record, |at, payload| self.apply_payload(shard, at, payload).map(drop));
+                }
+                relieve();
+            })?;
+        }
+        let _ = self.write_behind();
+        outcome.during("replay the journal in", &self.folder)
+    }
+
     /// An id that was issued twice would make one producer's batches pass for another's duplicates.
     fn skip_lost_producer_ids(&self, writer: &mut JournalWriter) -> Result<(), StorageError> {
-        let commands = vec![Command::Metadata(Box::new(MetadataChange::ReserveProducerIds { count: 1 << 40 }))];
+        let commands = vec![Command::Metadata(Box::new(SKIP_PRODUCER_IDS))];
         let (index, time_ms) = (self.shard(METADATA_SHARD).applied() + 1, clock::unix_ms());
-        let mut entry = Entry { shard: METADATA_SHARD, index, time_ms, commands, ..Entry::default() };
+        let mut entry: Entry = Entry { shard: METADATA_SHARD, index, time_ms, commands, ..Entry::default() };
         let mut block = Block::default();
         block.push(&entry);
         let written = writer.append(&mut block, true)?;
@@ -153,11 +175,13 @@ fn load_or_create(disk: &dyn Disk, folder: &Path) -> Result<Checkpoint, StartErr
         }
     }
     let random = Uuid::new_v4().as_u64_pair();
-    let identity = Identity { cluster_id: URL_SAFE_NO_PAD.encode(Uuid::new_v4()), journal_id: random.0 ^ random.1 };
+    let identity =
+        Identity { cluster_id: URL_SAFE_NO_PAD.encode(Uuid::new_v4()), journal_id: random.0 ^ random.1, node_id: None };
     let first = Checkpoint {
         identity,
         journal: Position::default(),
         shards: (0..=DATA_SHARDS).map(|_| Encoded::new(&ShardSnapshot::default())).collect(),
+        logs: Vec::new(),
     };
     checkpoint::store(disk, folder, &first)?;
     Ok(first)

@@ -18,6 +18,7 @@ pub struct Counters {
     pub journal_bytes: AtomicU64,
     pub journal_micros: AtomicU64,
     pub fetched_bytes: AtomicU64,
+    pub copied_bytes: AtomicU64,
     pub refused_batches: AtomicU64,
 }
 
@@ -34,6 +35,7 @@ pub fn describe(node: &Node) -> NodeReport {
         journal_bytes: counters.journal_bytes.load(Relaxed),
         journal_micros: counters.journal_micros.load(Relaxed),
         fetched_bytes: counters.fetched_bytes.load(Relaxed),
+        copied_bytes: counters.copied_bytes.load(Relaxed),
         refused_batches: counters.refused_batches.load(Relaxed),
         rebalances: node.groups.hosts().iter().map(|host| host.rebalances.load(Relaxed)).sum(),
         stored_bytes: partitions.iter().map(|partition| partition.log.size()).sum(),

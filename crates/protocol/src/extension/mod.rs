@@ -1,10 +1,12 @@
 //! What ordlog's broker and client say to each other beyond Kafka's protocol: two tagged fields, which Kafka ignores,
 //! and one request, which the broker lists only for a client whose software is named [`SOFTWARE_NAME`].
 
+mod cluster;
 mod growth;
 mod watch;
 
 use bytes::{Buf, BufMut, Bytes};
+pub use cluster::{ClusterNode, ClusterReport, NodeState, ShardReport};
 pub use growth::{GroupGate, GroupReport, GrowthReport, Opening, TopicGrowth};
 use kafka_protocol::protocol::buf::ByteBuf;
 use serde::{Deserialize, Serialize};
@@ -77,6 +79,15 @@ pub enum OrdlogRequest {
         group: Option<String>,
         since_ms: i64,
     },
+    DescribeCluster,
+    /// The address is the one for other nodes.
+    AddNode {
+        id: i32,
+        address: String,
+    },
+    RemoveNode {
+        id: i32,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -92,6 +103,7 @@ pub enum OrdlogResponse {
     Producers(Vec<ProducerReport>),
     /// Each group with its rebalances, oldest first.
     Rebalances(Vec<(String, Vec<RebalanceReport>)>),
+    Cluster(ClusterReport),
 }
 
 impl Request for OrdlogRequest {

@@ -116,6 +116,8 @@ pub struct NodeReport {
     pub journal_bytes: u64,
     pub journal_micros: u64,
     pub fetched_bytes: u64,
+    /// From other replicas, to catch up or to repair.
+    pub copied_bytes: u64,
     pub refused_batches: u64,
     pub rebalances: u64,
     pub stored_bytes: u64,

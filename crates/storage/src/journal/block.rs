@@ -1,7 +1,6 @@
 //! One write to the journal. Blocks are padded to whole pages, so a torn write never harms an earlier block.
 
 use bytes::{Buf, BufMut};
-use postcard::ser_flavors::Flavor;
 use serde::Serialize;
 
 use super::Position;
@@ -19,6 +18,8 @@ const KEPT_CAPACITY: usize = 16 << 20;
 pub struct Block {
     memory: Vec<u8>,
     start: usize,
+    /// What sealing has added, so that a block whose write failed can be sealed again.
+    padding: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -34,13 +35,17 @@ pub(super) struct Header {
 impl Block {
     pub fn clear(&mut self) {
         self.memory.clear();
+        self.padding = 0;
         self.memory.shrink_to(KEPT_CAPACITY);
     }
 
-    /// Panics if the entry's type has no encoding, such as a sequence of unknown length. Its values cannot fail.
+    pub fn size(&self) -> usize {
+        self.memory.len()
+    }
+
     pub fn push(&mut self, entry: &impl Serialize) {
         self.begin();
-        postcard::serialize_with_flavor(entry, Appender(&mut self.memory)).expect("the entry's type can be encoded");
+        self.memory = crate::encode_into(std::mem::take(&mut self.memory), entry);
     }
 
     fn begin(&mut self) {
@@ -54,6 +59,7 @@ impl Block {
     /// Fills in the header, and returns it with the bytes to write.
     pub(super) fn seal(&mut self, journal_id: u64, at: Position, synced_below: u64) -> (Header, &[u8]) {
         self.begin();
+        self.memory.truncate(self.memory.len() - self.padding);
         let length = self.memory.len() - self.start;
         let padded = length.next_multiple_of(DIRECT_ALIGNMENT);
         // Growing may have moved the memory off its alignment.
@@ -66,6 +72,7 @@ impl Block {
             self.start = aligned;
         }
         self.memory.resize(aligned + padded, 0);
+        self.padding = padded - length;
 
         let block = &mut self.memory[aligned..];
         let payload_bytes = (length - HEADER_BYTES) as u32;
@@ -105,26 +112,4 @@ impl Header {
 
 pub(super) fn checksum(block: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(&block[CHECKED_FROM..])
-}
-
-struct Appender<'a>(&'a mut Vec<u8>);
-
-impl Flavor for Appender<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        self.0.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
-    }
 }

@@ -3,7 +3,6 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use ordlog_protocol::batch::{self, Batch, BatchError, Header};
@@ -11,11 +10,11 @@ use ordlog_protocol::compression::{Codec, Inflater};
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
 
+use super::output::Output;
 use super::scan::{LONG_READ, Scanner};
-use super::segment::{Segment, SegmentFiles};
+use super::segment::Segment;
 use super::{Log, MAX_INFLATED_BYTES};
-use crate::disk::File;
-use crate::{Damage, IoContext, StorageError};
+use crate::{Damage, StorageError};
 
 #[derive(Debug, Clone, Copy)]
 pub struct CompactionPolicy {
@@ -33,9 +32,16 @@ pub(super) struct Cleanings {
     clean_below: i64,
     /// Rising pairs of an offset and the time by which the tombstones below it had first been cleaned.
     tombstones: Vec<(i64, i64)>,
+    /// Tombstones below this may be gone, so a replica that lacks any of these offsets cannot just add the rest.
+    pub forgotten_below: i64,
 }
 
 impl Cleanings {
+    /// For a log whose records have been copied anew.
+    pub fn afresh(forgotten_below: i64) -> Self {
+        Self { forgotten_below, ..Self::default() }
+    }
+
     fn expired_below(&self, cutoff_ms: i64) -> Option<i64> {
         self.tombstones.iter().take_while(|&&(_, cleaned_ms)| cleaned_ms <= cutoff_ms).last().map(|&(offset, _)| offset)
     }
@@ -48,6 +54,8 @@ fn max_keys(memory_bytes: usize) -> usize {
 
 struct Pass<'a> {
     log: &'a Log,
+    /// The pass is void once this count has changed.
+    replacements: u64,
     /// Keyed at random, so that nobody can choose two keys that collide.
     hasher: SipHasher13,
     newest: HashMap<(u64, u64), i64>,
@@ -69,12 +77,14 @@ impl Log {
         producers_last_batches: impl FnOnce() -> HashSet<i64>,
         proceed: &dyn Fn() -> bool,
     ) -> Result<bool, StorageError> {
+        let replacements = self.state.lock().replacements;
         let Some((mut segments, cleanings)) = self.due_for_compaction(policy, now_ms) else { return Ok(false) };
         self.write_behind()?;
         segments.iter_mut().for_each(|segment| segment.written = segment.size);
         let random = || RandomState::new().hash_one(());
         let mut pass = Pass {
             log: self,
+            replacements,
             hasher: SipHasher13::new_with_keys(random(), random()),
             newest: HashMap::default(),
             inflater: Inflater::default(),
@@ -84,6 +94,10 @@ impl Log {
             producers_last_batches: producers_last_batches(),
             proceed,
         };
+        {
+            let forgotten_below = &mut self.state.lock().manifest.cleanings.forgotten_below;
+            *forgotten_below = pass.tombstones_expired_below.max(*forgotten_below);
+        }
         match pass.run(&segments, max_keys(policy.memory_bytes)) {
             Ok(Continue(())) => {}
             Ok(Break(())) => return Ok(false),
@@ -96,7 +110,11 @@ impl Log {
             }
             Err(error) => return Err(error),
         }
-        let cleanings = &mut self.state.lock().manifest.cleanings;
+        let mut state = self.state.lock();
+        if state.replacements != replacements {
+            return Ok(false);
+        }
+        let cleanings = &mut state.manifest.cleanings;
         cleanings.clean_below = pass.dirty.end;
         cleanings.tombstones.retain(|&(offset, _)| offset > pass.tombstones_expired_below);
         if pass.kept_new_tombstone {
@@ -196,19 +214,15 @@ impl Pass<'_> {
     /// Writes what survives of `group` to one new segment, and swaps that in.
     fn replace(&mut self, group: &[Segment]) -> Result<ControlFlow<()>, StorageError> {
         let (log, first) = (self.log, &group[0]);
-        let generation = first.generation.wrapping_add(1);
-        let files = SegmentFiles::new(&log.folder, log.partition, first.base_offset, generation);
-        let segment = Segment {
-            sealed: true,
-            ..Segment::new(files.clone(), first.base_offset, generation, first.first_append_ms)
-        };
-        let mut output = Output { file: log.volume.create(&files.records)?, segment, pending: Vec::new() };
+        let mut output =
+            Output::create(log, first.base_offset, first.generation.wrapping_add(1), first.first_append_ms)?;
+        let files = output.segment.files.clone();
         let written = self.write(group, &mut output);
 
         let mut state = log.state.lock();
         let index = state.manifest.segment_index(first.base_offset);
         let unchanged = state.manifest.segments.get(index).is_some_and(|live| live.files == first.files);
-        if !matches!(written, Ok(Continue(()))) || !unchanged {
+        if !matches!(written, Ok(Continue(()))) || !unchanged || state.replacements != self.replacements {
             drop(state);
             files.remove(&log.volume)?;
             return written.map(|_| Break(()));
@@ -224,8 +238,10 @@ impl Pass<'_> {
         for segment in group {
             let copy = |pass: &mut Self, batch: Batch| {
                 match pass.thin(batch).map_err(Fault::Batch)? {
-                    Thinned::Whole => output.push(batch, segment),
-                    Thinned::Part(bytes) => output.push(Batch::parse(&bytes).map_err(Fault::Batch)?, segment),
+                    Thinned::Whole => output.push(batch, segment.last_append_ms),
+                    Thinned::Part(bytes) => {
+                        output.push(Batch::parse(&bytes).map_err(Fault::Batch)?, segment.last_append_ms)
+                    }
                     Thinned::Gone => Ok(()),
                 }
                 .map(Continue)
@@ -282,38 +298,4 @@ enum Thinned {
 enum Fault {
     Batch(BatchError),
     Storage(StorageError),
-}
-
-/// A new segment, written in large pieces.
-struct Output {
-    file: Arc<dyn File>,
-    segment: Segment,
-    pending: Vec<u8>,
-}
-
-impl Output {
-    fn push(&mut self, batch: Batch, source: &Segment) -> Result<(), StorageError> {
-        self.pending.extend_from_slice(batch.bytes());
-        self.segment.note(&batch.header, source.last_append_ms);
-        if self.pending.len() >= LONG_READ { self.write() } else { Ok(()) }
-    }
-
-    fn write(&mut self) -> Result<(), StorageError> {
-        self.file.write(self.segment.written, &self.pending).during("write", &self.segment.files.records)?;
-        self.segment.written = self.segment.size;
-        self.pending.clear();
-        Ok(())
-    }
-
-    fn finish(&mut self, log: &Log) -> Result<(), StorageError> {
-        self.write()?;
-        let segment = &mut self.segment;
-        self.file.sync().during("sync", &segment.files.records)?;
-        segment.synced = segment.size;
-        if segment.index.is_worth_storing(true) {
-            let stored = segment.index.store(&log.volume, &segment.files)?;
-            segment.index.mark_stored(stored);
-        }
-        Ok(())
-    }
 }

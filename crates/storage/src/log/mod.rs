@@ -4,7 +4,9 @@
 //! behind in large pieces, and synced at checkpoints.
 
 mod compaction;
+mod copy;
 mod index;
+mod output;
 mod persist;
 mod read;
 mod recovery;
@@ -23,6 +25,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use compaction::CompactionPolicy;
+pub use copy::{Copy, Excerpt};
 pub use persist::Snapshot;
 pub use read::{Bounds, Limit, Read, Slice, Slices};
 pub use recovery::recover_folder;
@@ -64,6 +67,8 @@ struct State {
     expired: Vec<SegmentFiles>,
     /// Replaced by compaction. Recovery needs them until a checkpoint names their successors.
     replaced: Vec<SegmentFiles>,
+    /// How often another replica's records have taken the place of these.
+    replacements: u64,
     closed: bool,
 }
 
@@ -149,7 +154,7 @@ impl Log {
 
     /// The epoch that wrote `offset`.
     pub fn epoch_at(&self, offset: i64) -> Option<i32> {
-        self.state.lock().manifest.epochs.iter().rfind(|&&(_, first)| first <= offset).map(|&(epoch, _)| epoch)
+        self.state.lock().manifest.epoch_at(offset)
     }
 
     fn note_damage(&self, damage: &Damage) {
@@ -160,6 +165,7 @@ impl Log {
         {
             tracing::error!("{damage}");
             segment.damage.push(damage.clone());
+            self.volume.note_damage();
         }
     }
 }
@@ -167,6 +173,10 @@ impl Log {
 impl Manifest {
     fn bounds(&self) -> Bounds {
         Bounds { start: self.start_offset, end: self.end_offset }
+    }
+
+    fn epoch_at(&self, offset: i64) -> Option<i32> {
+        self.epochs.iter().rfind(|&&(_, first)| first <= offset).map(|&(epoch, _)| epoch)
     }
 
     fn size(&self) -> u64 {

@@ -34,6 +34,7 @@ pub fn recover_folder(
                 let cause = format!("the file is missing or cut short, and should have {} bytes", segment.size);
                 segment.damage.push(Damage::new(path, size, cause));
                 segment.sealed = true;
+                volume.note_damage();
             }
         }
         let log = Log::new(volume.clone(), folder.clone(), partition);

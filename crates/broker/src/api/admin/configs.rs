@@ -17,7 +17,7 @@ pub const BROKER: i8 = 4;
 /// The owner of some settings.
 pub enum Resource {
     Topic(Arc<Topic>),
-    Broker,
+    Broker(i32),
     /// The defaults of all brokers.
     Cluster,
 }
@@ -29,16 +29,20 @@ impl Resource {
             (TOPIC, _) => check_topic_name(name).and_then(|()| existing_topic(client, name)).map(Self::Topic),
             (BROKER, "") => Ok(Self::Cluster),
             // Compared as text, or "01", "001" and so on would each earn a full reply.
-            (BROKER, _) if name == node.to_string() => Ok(Self::Broker),
+            (BROKER, _) if name == node.to_string() => Ok(Self::Broker(node)),
             (BROKER, _) => Err(invalid_request(format!("This is broker {node}, not '{name}'."))),
             _ => Err(invalid_request("Only topics and brokers have settings.")),
         }
     }
 
+    fn own(client: &Client) -> Self {
+        Self::Broker(client.cluster.settings.node_id)
+    }
+
     fn overrides(&self, client: &Client) -> Overrides {
         match self {
             Self::Topic(topic) => topic.overrides.clone(),
-            Self::Broker => client.cluster.defaults(Some(client.cluster.settings.node_id)),
+            Self::Broker(node) => client.cluster.defaults(Some(*node)),
             Self::Cluster => client.cluster.defaults(None),
         }
     }
@@ -47,7 +51,7 @@ impl Resource {
         let settings = &client.cluster.settings;
         match self {
             Self::Topic(topic) => describe_topic(client, &topic.overrides),
-            Self::Broker => settings.describe_broker(&self.overrides(client), &Self::Cluster.overrides(client)),
+            Self::Broker(_) => settings.describe_broker(&self.overrides(client), &Self::Cluster.overrides(client)),
             Self::Cluster => settings.describe_cluster(&self.overrides(client)),
         }
     }
@@ -61,8 +65,8 @@ impl Resource {
                 return Err(Refusal::new(ErrorCode::PolicyViolation, message));
             }
             Self::Topic(_) => return check_topic(client, overrides),
-            Self::Broker => (overrides, &Self::Cluster.overrides(client)),
-            Self::Cluster => (&Self::Broker.overrides(client), overrides),
+            Self::Broker(_) => (overrides, &Self::Cluster.overrides(client)),
+            Self::Cluster => (&Self::own(client).overrides(client), overrides),
         };
         // Kafka answers a bad broker setting with INVALID_REQUEST, and only a topic's with INVALID_CONFIG.
         overrides.iter().try_for_each(|(name, value)| check_dynamic_setting(name, value)).map_err(invalid_request)?;
@@ -82,14 +86,17 @@ pub async fn alter(
         return Err(invalid_request("Defaults for all topics are broker settings, such as log.retention.ms."));
     }
     let controller = client.cluster.controller().await?;
-    let resource = Resource::find(client, resource_type, name)?;
+    // The request may have been passed on by the node that it names.
+    let is_named = |node: &i32| resource_type == BROKER && node.to_string() == name;
+    let other = client.cluster.roster().nodes.keys().copied().find(is_named).map(Resource::Broker);
+    let resource = other.map_or_else(|| Resource::find(client, resource_type, name), Ok)?;
     let overrides = edit(resource.overrides(client))?;
     resource.check(client, &overrides)?;
     match resource {
         // Tools that reconcile settings send the same ones again and again.
         _ if validate_only || overrides == resource.overrides(client) => Ok(()),
         Resource::Topic(topic) => controller.configure_topic(&topic, overrides).await,
-        Resource::Broker => controller.set_defaults(Some(client.cluster.settings.node_id), overrides).await,
+        Resource::Broker(node) => controller.set_defaults(Some(node), overrides).await,
         Resource::Cluster => controller.set_defaults(None, overrides).await,
     }
 }
@@ -99,11 +106,11 @@ fn starts_compacting_after_growth(client: &Client, topic: &Topic, overrides: &Ov
     settings.compact
         && settings.ordered_growth
         && !topic.settings.compact
-        && client.node.warden.view(topic.id).is_some()
+        && client.node.warden.views.get(topic.id).is_some()
 }
 
 pub fn describe_topic(client: &Client, topic: &Overrides) -> Vec<Description> {
-    let (broker, cluster) = (&Resource::Broker.overrides(client), &Resource::Cluster.overrides(client));
+    let (broker, cluster) = (&Resource::own(client).overrides(client), &Resource::Cluster.overrides(client));
     client.cluster.settings.describe_topic(Layers { topic, broker, cluster })
 }
 

@@ -27,7 +27,7 @@ pub async fn handle(client: &Client<'_>, request: CreatePartitionsRequest) -> Cr
 async fn grow(client: &Client<'_>, wanted: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Refusal> {
     let controller = client.cluster.controller().await?;
     let topic = existing_topic(client, &wanted.name)?;
-    let added = controller.check_growth(&topic, wanted.count)?;
+    let (added, _) = controller.check_growth(&topic, wanted.count).await?;
     if let Some(assignments) = &wanted.assignments {
         if assignments.len() != added {
             let message = format!("Adding {added} partitions takes as many assignments, not {}.", assignments.len());

@@ -51,7 +51,7 @@ async fn create(
     Ok(CreatableTopicResult::default()
         .with_topic_id(id)
         .with_num_partitions(partitions)
-        .with_replication_factor(1)
+        .with_replication_factor(client.cluster.roster().copies() as i16)
         .with_configs(Some(settings)))
 }
 
@@ -60,11 +60,19 @@ fn override_of(CreatableTopicConfig { name, value, .. }: &CreatableTopicConfig) 
 }
 
 fn partition_count(client: &Client, wanted: &CreatableTopic) -> Result<i32, Refusal> {
+    // A topic that asks for fewer copies gets them all the same.
+    let copies = client.cluster.roster().copies() as i16;
+    let is_possible = |factor| factor == -1 || (1..=copies).contains(&factor);
     match (wanted.assignments.is_empty(), wanted.num_partitions, wanted.replication_factor) {
-        (true, -1, -1 | 1) => Ok(client.cluster.settings.num_partitions),
-        (true, count, -1 | 1) => Ok(count),
+        (true, -1, factor) if is_possible(factor) => Ok(client.cluster.settings.num_partitions),
+        (true, count, factor) if is_possible(factor) => Ok(count),
         (true, _, factor) => {
-            let message = format!("The replication factor must be 1, not {factor}: there is one broker.");
+            let message = match copies {
+                1 => format!("The replication factor must be 1, not {factor}: there is one broker."),
+                _ => format!(
+                    "The replication factor must be from 1 to {copies}, not {factor}: every topic has {copies} replicas."
+                ),
+            };
             Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message))
         }
         (false, -1, -1) => assigned_count(client, wanted),

@@ -48,6 +48,7 @@ fn propose(client: &Client, name: &str, wanted: &DeleteRecordsPartition) -> Resu
     if topic.settings.compact && !topic.settings.delete {
         return Err(ErrorCode::PolicyViolation);
     }
+    client.cluster.epoch(partition.shard)?;
     let end = partition.log.bounds().end;
     let offset = if wanted.offset == END { end } else { wanted.offset };
     if !(0..=end).contains(&offset) {

@@ -5,6 +5,7 @@ use ordlog_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse}
 use ordlog_protocol::{ErrorCode, StrBytes};
 
 use crate::api::Client;
+use crate::cluster::BrokerView;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -23,13 +24,16 @@ pub async fn handle(client: &Client<'_>, request: DescribeClusterRequest) -> Des
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
-    let broker = DescribeClusterBroker::default()
-        .with_broker_id(client.broker_id())
-        .with_host(client.endpoint.host.clone())
-        .with_port(client.endpoint.port)
-        .with_rack(client.cluster.settings.rack.clone().map(Into::into));
+    let topology = client.topology().await;
+    let broker = |broker: &BrokerView| {
+        DescribeClusterBroker::default()
+            .with_broker_id(broker.id.into())
+            .with_host(broker.endpoint.host.clone())
+            .with_port(broker.endpoint.port)
+            .with_rack(broker.rack.clone().map(Into::into))
+    };
     response
         .with_cluster_id(client.cluster.store.cluster_id().to_owned().into())
-        .with_controller_id(client.broker_id())
-        .with_brokers(vec![broker])
+        .with_controller_id(topology.controller().into())
+        .with_brokers(topology.brokers.iter().map(broker).collect())
 }

@@ -13,7 +13,7 @@ use crate::cluster::Topic;
 pub async fn handle(client: &Client<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
     let mut topics = match request.topics {
         Some(wanted) => describe_wanted(client, wanted),
-        None => client.cluster.topics().iter().map(|topic| describe(topic, |_| true)).collect(),
+        None => client.cluster.topics().iter().map(|topic| describe(client, topic, |_| true)).collect(),
     };
     topics.retain(|topic| !topic.partitions.is_empty());
 
@@ -33,11 +33,12 @@ fn describe_wanted(client: &Client, wanted: Vec<DescribableLogDirTopic>) -> Vec<
     let mut by_name = BTreeMap::<_, BTreeSet<i32>>::new();
     wanted.into_iter().for_each(|each| by_name.entry(each.topic).or_default().extend(each.partitions));
     let known = by_name.iter().filter_map(|(name, indexes)| Some((client.cluster.topic(name)?, indexes)));
-    known.map(|(topic, indexes)| describe(&topic, |index| indexes.contains(&index))).collect()
+    known.map(|(topic, indexes)| describe(client, &topic, |index| indexes.contains(&index))).collect()
 }
 
-fn describe(topic: &Topic, is_wanted: impl Fn(i32) -> bool) -> DescribeLogDirsTopic {
-    let partitions = topic.partitions.iter().filter(|partition| is_wanted(partition.key.index)).map(|partition| {
+fn describe(client: &Client, topic: &Topic, is_wanted: impl Fn(i32) -> bool) -> DescribeLogDirsTopic {
+    let held = topic.partitions.iter().filter(|partition| client.cluster.has_replica(partition.shard));
+    let partitions = held.filter(|partition| is_wanted(partition.key.index)).map(|partition| {
         let size = i64::try_from(partition.log.size()).unwrap_or(i64::MAX);
         DescribeLogDirsPartition::default().with_partition_index(partition.key.index).with_partition_size(size)
     });

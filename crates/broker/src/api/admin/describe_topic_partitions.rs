@@ -1,12 +1,14 @@
 //! Describes the named topics, or all, in order of name and a page of partitions at a time.
 
+use std::sync::Arc;
+
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::describe_topic_partitions_response::*;
 use ordlog_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName};
 
-use crate::api::Client;
-use crate::cluster::{Topic, check_topic_name};
-use crate::shard::LEADER_EPOCH;
+use crate::api::{Client, broker_ids};
+use crate::cluster::{Topic, Topology, check_topic_name};
+use crate::shard::Partition;
 
 const MAX_PAGE: usize = 2000;
 
@@ -29,6 +31,7 @@ pub async fn handle(client: &Client<'_>, request: DescribeTopicPartitionsRequest
         names.extend(client.cluster.topics().iter().map(|topic| TopicName(topic.name.clone())));
     }
 
+    let topology = client.topology().await;
     let mut room = usize::try_from(request.response_partition_limit).unwrap_or_default().clamp(1, MAX_PAGE);
     for name in names.into_iter().filter(|name| *name >= first_name) {
         let Some(topic) = client.cluster.topic(&name) else {
@@ -39,7 +42,7 @@ pub async fn handle(client: &Client<'_>, request: DescribeTopicPartitionsRequest
         };
         let first = if name == first_name { first_index } else { 0 };
         if room > 0 {
-            response.topics.push(describe(client, &topic, first, room));
+            response.topics.push(describe(&topology, &topic, first, room));
         }
         if let Some(next) = topic.partitions.get(first + room) {
             response.next_cursor = Some(Cursor::default().with_topic_name(name).with_partition_index(next.key.index));
@@ -50,21 +53,26 @@ pub async fn handle(client: &Client<'_>, request: DescribeTopicPartitionsRequest
     response
 }
 
-fn describe(client: &Client, topic: &Topic, first: usize, count: usize) -> DescribeTopicPartitionsResponseTopic {
-    let led = DescribeTopicPartitionsResponsePartition::default()
-        .with_leader_id(client.broker_id())
-        .with_leader_epoch(LEADER_EPOCH)
-        .with_replica_nodes(vec![client.broker_id()])
-        .with_isr_nodes(vec![client.broker_id()])
-        .with_eligible_leader_replicas(Some(Vec::new()))
-        .with_last_known_elr(Some(Vec::new()));
+fn describe(topology: &Topology, topic: &Topic, first: usize, count: usize) -> DescribeTopicPartitionsResponseTopic {
+    let partition = |partition: &Arc<Partition>| {
+        let shard = topology.shard(partition.shard);
+        DescribeTopicPartitionsResponsePartition::default()
+            .with_partition_index(partition.key.index)
+            .with_leader_id(shard.leader.unwrap_or(-1).into())
+            .with_leader_epoch(shard.epoch)
+            .with_replica_nodes(broker_ids(&shard.replicas))
+            .with_isr_nodes(broker_ids(&shard.in_sync))
+            .with_offline_replicas(topology.offline(partition.shard).map(Into::into).collect())
+            .with_eligible_leader_replicas(Some(Vec::new()))
+            .with_last_known_elr(Some(Vec::new()))
+    };
     let page = topic.partitions.iter().skip(first).take(count);
     DescribeTopicPartitionsResponseTopic::default()
         .with_name(Some(topic.name.clone().into()))
         .with_topic_id(topic.id)
         .with_is_internal(topic.is_internal())
         .with_topic_authorized_operations(TOPIC_OPERATIONS)
-        .with_partitions(page.map(|partition| led.clone().with_partition_index(partition.key.index)).collect())
+        .with_partitions(page.map(partition).collect())
 }
 
 fn failed(name: TopicName, error: ErrorCode) -> DescribeTopicPartitionsResponseTopic {

@@ -1,4 +1,4 @@
-//! With one broker nothing ever moves, but `kafka-topics --describe` asks.
+//! Replicas move only by whole shards, which `ordlog cluster status` shows, but `kafka-topics --describe` asks.
 
 use ordlog_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse};
 

@@ -50,9 +50,11 @@ fn existing_topic(client: &Client, name: &str) -> Result<Arc<Topic>, Refusal> {
 
 /// Checks the brokers that a client chose for one partition.
 fn check_replicas(client: &Client, replicas: &[BrokerId]) -> Result<(), Refusal> {
-    if replicas == [client.broker_id()] {
-        return Ok(());
-    }
-    let message = format!("A partition's only replica must be on broker {}, the only one.", *client.broker_id());
+    let id = client.cluster.settings.node_id;
+    let message = match client.cluster.quorum {
+        Some(_) => "An ordlog cluster places replicas by itself: give a count of partitions instead.".to_owned(),
+        None if replicas == [BrokerId(id)] => return Ok(()),
+        None => format!("A partition's only replica must be on broker {id}, the only one."),
+    };
     Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, message))
 }

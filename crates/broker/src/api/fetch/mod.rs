@@ -4,9 +4,11 @@ mod encode;
 mod read;
 mod session;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::FetchRequest;
 use tokio::time::{Instant, sleep_until};
 
@@ -33,13 +35,31 @@ pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut
     match session.update(request, client.version) {
         Err(error) => reply.refuse(outbox, error),
         Ok(()) => {
-            let answers = gather(client, &mut session, min_bytes, max_bytes, wait).await?;
+            let mut answers = gather(client, &mut session, min_bytes, max_bytes, wait).await?;
+            if answers.iter().any(is_out_of_range) {
+                Box::pin(confirm_ranges(client, &session, &mut answers)).await;
+            }
             let reported = session.conclude(answers);
             reply.encode(outbox, &session, reported);
         }
     }
     client.fetch_session = Some(session);
     Ok(())
+}
+
+fn is_out_of_range(answer: &read::Answer) -> bool {
+    matches!(answer.found, Err(ErrorCode::OffsetOutOfRange))
+}
+
+/// That error makes a consumer reset its offset, so a leader that may have been replaced must not give it.
+async fn confirm_ranges(client: &Client<'_>, session: &Session, answers: &mut [read::Answer]) {
+    let doubted = answers.iter().filter(|answer| is_out_of_range(answer));
+    for shard in doubted.filter_map(|answer| session.shard(answer.slot)).collect::<BTreeSet<_>>() {
+        if let Err(error) = client.cluster.confirm(shard).await {
+            let of_shard = answers.iter_mut().filter(|answer| session.shard(answer.slot) == Some(shard));
+            of_shard.for_each(|answer| answer.found = Err(error));
+        }
+    }
 }
 
 /// The long poll.

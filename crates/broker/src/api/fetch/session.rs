@@ -12,9 +12,9 @@ use ordlog_storage::log::Bounds;
 use uuid::Uuid;
 
 use super::read::{Answer, Want};
-use crate::api::{Client, check_leader_epoch};
+use crate::api::Client;
 use crate::cluster::Cluster;
-use crate::shard::{Partition, Reading, Signal};
+use crate::shard::{Partition, Reading, ShardId, Signal};
 
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
@@ -157,11 +157,11 @@ impl Session {
                     found
                 }
             };
-            let mut partition =
-                partition.and_then(|partition| check_leader_epoch(slot.leader_epoch).map(|()| partition));
+            let led = partition.and_then(|it| Ok(((it.shard, cluster.check_epoch(it.shard, slot.leader_epoch)?), it)));
+            let (lead, mut partition) = (led.as_ref().ok().map(|(lead, _)| *lead), led.map(|(_, partition)| partition));
             let grown =
                 partition.as_ref().ok().filter(|partition| partition.has_gate()).map(|partition| partition.key.topic);
-            let view = grown.and_then(|topic| client.node.warden.view(topic));
+            let view = grown.and_then(|topic| client.node.warden.views.get(topic));
             // Once, an older connection gets an error that makes Java look for the new partitions.
             if let Some((topic, (growth, announced))) = grown.zip(view.as_ref().and_then(|view| view.announced))
                 && client.connected <= announced
@@ -169,7 +169,7 @@ impl Session {
             {
                 partition = Err(ErrorCode::NotLeaderOrFollower);
             }
-            let groups = view.map(|view| view.groups_of(client_id));
+            let groups = view.zip(lead).and_then(|(view, (shard, epoch))| view.groups_of(client_id, shard, epoch));
             Want { slot: position, partition, offset: slot.offset, max_bytes: slot.max_bytes, groups, is_inspection }
         };
         queue.iter().map(want).collect()
@@ -222,6 +222,10 @@ impl Session {
     /// The slot's topic, as a number that is the same for all its partitions, and its index.
     pub(super) fn locate(&self, slot: usize) -> (usize, i32) {
         (self.slots[slot].topic, self.slots[slot].index)
+    }
+
+    pub(super) fn shard(&self, slot: usize) -> Option<ShardId> {
+        self.slots[slot].partition.as_ref().map(|partition| partition.shard)
     }
 
     pub(super) fn eras(&self, slot: usize) -> Option<Vec<u8>> {

@@ -8,7 +8,10 @@ use crate::api::{Client, distinct};
 
 pub async fn handle(client: &Client<'_>, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let describe = |group: GroupId| {
-        let known = client.node.groups.host(&group).run(|coordinator, _| coordinator.describe(&group));
+        let known =
+            client.node.groups.run(&group, |coordinator, _| coordinator.describe(&group)).unwrap_or_else(|error| {
+                Some(DescribedGroup::default().with_group_id(group.clone()).with_error_code(error.code()))
+            });
         known.unwrap_or_else(|| {
             let mut dead = DescribedGroup::default().with_group_state(StrBytes::from_static_str("Dead"));
             if client.version >= 6 {

@@ -7,12 +7,9 @@ use crate::api::Client;
 pub async fn handle(client: &Client<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let (has_state, has_type) = (filter(&request.states_filter), filter(&request.types_filter));
     let mut groups = Vec::new();
-    for host in client.node.groups.hosts() {
-        host.run(|coordinator, _| {
-            groups
-                .extend(coordinator.list().filter(|group| has_state(&group.group_state) && has_type(&group.group_type)))
-        });
-    }
+    client.node.groups.run_each(client.cluster, |coordinator, _| {
+        groups.extend(coordinator.list().filter(|group| has_state(&group.group_state) && has_type(&group.group_type)))
+    });
     ListGroupsResponse::default().with_groups(groups)
 }
 

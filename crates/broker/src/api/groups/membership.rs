@@ -16,13 +16,17 @@ const INTERRUPTED: ErrorCode = ErrorCode::NotCoordinator;
 const MOST_SEATS: usize = 1000;
 
 pub async fn join(client: &mut Client<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
-    let (host, group, began) =
-        (client.node.groups.host(&request.group_id), request.group_id.to_string(), Instant::now());
-    let (waiter, response) = host.joins.park();
-    host.run(|coordinator, now| coordinator.join(now, &client.caller(), request, waiter));
-    let response = wait(client, response)
-        .await
-        .unwrap_or_else(|| JoinGroupResponse::default().with_error_code(INTERRUPTED.code()));
+    let (group, began, member_id) = (request.group_id.to_string(), Instant::now(), request.member_id.clone());
+    let parked = client.node.groups.host(&group).and_then(|host| {
+        host.run(|coordinator, now| host.joins.park(|waiter| coordinator.join(now, &client.caller(), request, waiter)))
+    });
+    let response = wait(client, parked).await.unwrap_or_else(|error| {
+        let protocol_name = (client.version < 7).then(Default::default);
+        JoinGroupResponse::default()
+            .with_error_code(error.code())
+            .with_member_id(member_id)
+            .with_protocol_name(protocol_name)
+    });
     if response.error_code == 0 {
         let earlier = client.seats.extract_if(.., |seat| seat.member.group == *group).next();
         take_seat(client, &group, &response.member_id, earlier.as_ref().map_or(Some(began), |earlier| earlier.joined));
@@ -31,7 +35,8 @@ pub async fn join(client: &mut Client<'_>, request: JoinGroupRequest) -> JoinGro
 }
 
 fn take_seat(client: &mut Client<'_>, group: &str, member_id: &str, joined: Option<Instant>) {
-    let member = client.node.groups.host(group).run(|coordinator, _| coordinator.membership(group, member_id));
+    let member =
+        client.node.groups.run(group, |coordinator, _| coordinator.membership(group, member_id)).ok().flatten();
     if let Some(member) = member.filter(|_| client.seats.len() < MOST_SEATS) {
         let seats = &client.node.warden.seats;
         seats.take(client.seats.push_mut(Arc::new(Seat { member, joined })));
@@ -40,13 +45,14 @@ fn take_seat(client: &mut Client<'_>, group: &str, member_id: &str, joined: Opti
 }
 
 pub async fn sync(client: &Client<'_>, request: SyncGroupRequest) -> SyncGroupResponse {
-    let host = client.node.groups.host(&request.group_id);
-    let (waiter, response) = host.syncs.park();
-    host.run(|coordinator, now| coordinator.sync(now, &client.caller(), request, waiter));
-    match wait(client, response).await {
+    let (node, group) = (client.node, request.group_id.clone());
+    let parked = node.groups.host(&group).and_then(|host| {
+        host.run(|coordinator, now| host.syncs.park(|waiter| coordinator.sync(now, &client.caller(), request, waiter)))
+    });
+    match wait(client, parked).await {
         // The member fetches as soon as it has its partitions, so the gates must know it by then.
-        Some(response) if response.error_code != 0 || client.node.warden.refresh(client.node).await.is_ok() => response,
-        _ => SyncGroupResponse::default().with_error_code(INTERRUPTED.code()),
+        Ok(response) if response.error_code != 0 || node.warden.refresh_for(node, &group).await.is_ok() => response,
+        failed => SyncGroupResponse::default().with_error_code(failed.err().unwrap_or(INTERRUPTED).code()),
     }
 }
 
@@ -55,24 +61,22 @@ pub async fn heartbeat(client: &mut Client<'_>, request: HeartbeatRequest) -> He
     if client.seats.iter().all(|seat| seat.member.group != request.group_id.0) {
         take_seat(client, &request.group_id, &request.member_id, None);
     }
-    client.node.groups.host(&request.group_id).run(|coordinator, now| coordinator.heartbeat(now, &request))
+    let response = client.node.groups.run(&request.group_id, |coordinator, now| coordinator.heartbeat(now, &request));
+    response.unwrap_or_else(|error| HeartbeatResponse::default().with_error_code(error.code()))
 }
 
 pub async fn leave(client: &mut Client<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
     client.seats.retain(|seat| seat.member.group != request.group_id.0);
     let leavers = request.members.iter().map(|member| &member.member_id).chain([&request.member_id]);
     leavers.for_each(|member_id| client.node.warden.seats.release_kept(member_id));
-    client
-        .node
-        .groups
-        .host(&request.group_id)
-        .run(|coordinator, now| coordinator.leave(now, &client.caller(), &request))
+    let response = client.node.groups.run(&request.group_id, |it, now| it.leave(now, &client.caller(), &request));
+    response.unwrap_or_else(|error| LeaveGroupResponse::default().with_error_code(error.code()))
 }
 
-async fn wait<R>(client: &Client<'_>, response: oneshot::Receiver<R>) -> Option<R> {
+async fn wait<R>(client: &Client<'_>, parked: Result<oneshot::Receiver<R>, ErrorCode>) -> Result<R, ErrorCode> {
     tokio::select! {
         biased;
-        response = response => response.ok(),
-        () = client.gone() => None,
+        response = parked? => response.map_err(|_| INTERRUPTED),
+        () = client.gone() => Err(INTERRUPTED),
     }
 }

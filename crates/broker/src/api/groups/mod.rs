@@ -12,4 +12,9 @@ pub mod offset_fetch;
 use ordlog_protocol::ErrorCode;
 
 /// For a change that the journal did not take. Clients retry it.
-const NOT_STORED: ErrorCode = ErrorCode::CoordinatorNotAvailable;
+fn not_stored(cause: ErrorCode) -> ErrorCode {
+    match cause {
+        ErrorCode::NotLeaderOrFollower => ErrorCode::NotCoordinator,
+        _ => ErrorCode::CoordinatorNotAvailable,
+    }
+}

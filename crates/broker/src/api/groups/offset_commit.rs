@@ -1,30 +1,45 @@
+use ordlog_protocol::ErrorCode;
+use ordlog_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use ordlog_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::NOT_STORED;
+use super::not_stored;
 use crate::api::Client;
 use crate::commit::{Outcomes, Receipt};
 use crate::store::UNWRITTEN_BUDGET;
 
 pub fn begin(client: &Client, request: &OffsetCommitRequest) -> (Receipt, OffsetCommitResponse) {
-    let (cluster, host) = (client.cluster, client.node.groups.host(&request.group_id));
-    host.run(|coordinator, now| {
-        let exists = |topic: &str, index| cluster.has_partition(topic, index);
-        let (draft, batch) = coordinator.commit(now, &client.caller(), request, exists);
-        match batch {
-            // Commits pass while the disk is full, but not for ever: they stay in memory until they can be written.
-            Some(batch) if cluster.store.unwritten_bytes() < 4 * UNWRITTEN_BUDGET => (host.append(batch), draft),
-            _ => (cluster.proposals.propose_all(std::iter::empty()), draft),
-        }
-    })
+    let cluster = client.cluster;
+    let nothing = || cluster.proposals.propose_all(std::iter::empty());
+    let begun = client.node.groups.host(&request.group_id).and_then(|host| {
+        host.run(|coordinator, now| {
+            let exists = |topic: &str, index| cluster.has_partition(topic, index);
+            let (draft, batch) = coordinator.commit(now, &client.caller(), request, exists);
+            match batch {
+                // Commits pass while the disk is full, but not for ever: they stay in memory until they can be written.
+                Some(batch) if cluster.store.unwritten_bytes() < 4 * UNWRITTEN_BUDGET => (host.append(batch), draft),
+                _ => (nothing(), draft),
+            }
+        })
+    });
+    begun.unwrap_or_else(|error| (nothing(), refusal(request, error)))
+}
+
+fn refusal(request: &OffsetCommitRequest, error: ErrorCode) -> OffsetCommitResponse {
+    let refused = OffsetCommitResponsePartition::default().with_error_code(error.code());
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| refused.clone().with_partition_index(it.partition_index));
+        OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
 }
 
 /// The draft's successes stand only if their batch was stored.
 pub fn finish(mut draft: OffsetCommitResponse, outcomes: &Outcomes) -> OffsetCommitResponse {
-    if !matches!(outcomes[..], [Ok(_)]) {
+    if let Err(cause) = outcomes.first().copied().unwrap_or(Err(ErrorCode::KafkaStorageError)) {
         let partitions = draft.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions
             .filter(|partition| partition.error_code == 0)
-            .for_each(|partition| partition.error_code = NOT_STORED.code());
+            .for_each(|partition| partition.error_code = not_stored(cause).code());
     }
     draft
 }

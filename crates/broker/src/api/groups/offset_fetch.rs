@@ -1,11 +1,12 @@
 //! A null list of topics asks for every commit. From version 8, one request can ask about many groups.
 
 use foldhash::HashSet;
-use ordlog_coordinator::Commit;
+use ordlog_coordinator::{Commit, Coordinator};
 use ordlog_protocol::StrBytes;
 use ordlog_protocol::messages::offset_fetch_response::*;
 use ordlog_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
+use super::not_stored;
 use crate::api::{Client, distinct};
 
 type Wanted = Option<Vec<(TopicName, Vec<i32>)>>;
@@ -15,38 +16,63 @@ pub async fn handle(client: &Client<'_>, request: OffsetFetchRequest) -> OffsetF
         let wanted = request
             .topics
             .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-        let topics = look_up(client, &request.group_id, wanted).into_iter().map(in_old_layout);
-        return OffsetFetchResponse::default().with_topics(topics.collect());
+        let (topics, error_code) = fetch(client, &request.group_id, wanted).await;
+        let topics = topics.into_iter().map(in_old_layout);
+        return OffsetFetchResponse::default().with_error_code(error_code).with_topics(topics.collect());
     }
-    let groups = distinct(request.groups, |group| group.group_id.clone()).into_iter().map(|group| {
+    let mut groups = Vec::new();
+    for group in distinct(request.groups, |group| group.group_id.clone()) {
         let wanted =
             group.topics.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-        OffsetFetchResponseGroup::default()
-            .with_topics(look_up(client, &group.group_id, wanted))
-            .with_group_id(group.group_id)
-    });
-    OffsetFetchResponse::default().with_groups(groups.collect())
+        let mut answer = OffsetFetchResponseGroup::default();
+        (answer.topics, answer.error_code) = fetch(client, &group.group_id, wanted).await;
+        groups.push(answer.with_group_id(group.group_id));
+    }
+    OffsetFetchResponse::default().with_groups(groups)
 }
 
-fn look_up(client: &Client, group: &str, wanted: Wanted) -> Vec<OffsetFetchResponseTopics> {
-    let topic = |name, partitions| OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions);
-    client.node.groups.host(group).run(|coordinator, _| {
-        let Some(wanted) = wanted else {
-            let commits: Vec<_> = coordinator.commits(group).collect();
-            let describe_run = |run: &[(&str, i32, &Commit)]| {
-                let partitions = run.iter().map(|&(_, index, commit)| describe(index, Some(commit))).collect();
-                topic(StrBytes::from(run[0].0.to_owned()).into(), partitions)
-            };
-            return commits.chunk_by(|one, next| one.0 == next.0).map(describe_run).collect();
+async fn fetch(client: &Client<'_>, group: &str, wanted: Wanted) -> (Vec<OffsetFetchResponseTopics>, i16) {
+    let found = async {
+        let host = client.node.groups.host(group)?;
+        // A coordinator that has been replaced would show commits that have gone back.
+        client.cluster.confirm(host.shard()).await.map_err(not_stored)?;
+        host.run(|coordinator, _| look_up(coordinator, group, &wanted))
+    };
+    match found.await {
+        Ok(topics) => (topics, 0),
+        // Version 1 can say it only for each partition.
+        Err(error) if client.version < 2 => {
+            let refused = |index| describe(index, None).with_error_code(error.code());
+            let topics =
+                wanted.into_iter().flatten().map(|(name, indexes)| topic(name, indexes.into_iter().map(refused)));
+            (topics.collect(), 0)
+        }
+        Err(error) => (Vec::new(), error.code()),
+    }
+}
+
+fn topic(
+    name: TopicName,
+    partitions: impl Iterator<Item = OffsetFetchResponsePartitions>,
+) -> OffsetFetchResponseTopics {
+    OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions.collect())
+}
+
+fn look_up(coordinator: &Coordinator, group: &str, wanted: &Wanted) -> Vec<OffsetFetchResponseTopics> {
+    let Some(wanted) = wanted else {
+        let commits: Vec<_> = coordinator.commits(group).collect();
+        let describe_run = |run: &[(&str, i32, &Commit)]| {
+            let partitions = run.iter().map(|&(_, index, commit)| describe(index, Some(commit)));
+            topic(StrBytes::from(run[0].0.to_owned()).into(), partitions)
         };
-        let mut seen = HashSet::default();
-        let describe_wanted = |(name, indexes): (TopicName, Vec<i32>)| {
-            let fresh = indexes.into_iter().filter(|&index| seen.insert((name.clone(), index)));
-            let partitions = fresh.map(|index| describe(index, coordinator.committed(group, &name, index))).collect();
-            topic(name, partitions)
-        };
-        wanted.into_iter().map(describe_wanted).collect()
-    })
+        return commits.chunk_by(|one, next| one.0 == next.0).map(describe_run).collect();
+    };
+    let mut seen = HashSet::default();
+    let describe_wanted = |(name, indexes): &(TopicName, Vec<i32>)| {
+        let fresh = indexes.iter().copied().filter(|&index| seen.insert((name.clone(), index)));
+        topic(name.clone(), fresh.map(|index| describe(index, coordinator.committed(group, name, index))))
+    };
+    wanted.iter().map(describe_wanted).collect()
 }
 
 fn describe(index: i32, commit: Option<&Commit>) -> OffsetFetchResponsePartitions {
@@ -64,6 +90,7 @@ fn in_old_layout(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
             .with_committed_offset(partition.committed_offset)
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_metadata(partition.metadata)
+            .with_error_code(partition.error_code)
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use crate::cluster::{Cluster, Topic};
 use crate::error::Refusal;
 use crate::growth::producers::{Suspects, check_declared};
-use crate::shard::{Command, Placement, ShardId};
+use crate::shard::{COPIES, Command, Placement, ShardId};
 use crate::watch::producers::Glimpse;
 
 const FIRST_VERSION_WITH_IDS: i16 = 13;
@@ -29,6 +29,7 @@ pub struct Check<'a> {
     batch_limit: usize,
     inflation_left: usize,
     ran_out: bool,
+    needs_every_replica: bool,
     keys: Keys,
     glimpse: Glimpse,
     keys_to_look_at: u32,
@@ -55,6 +56,8 @@ pub struct Checked {
     pub commands: Vec<(ShardId, Command)>,
     /// A batch was refused for what it inflates to.
     pub ran_out: bool,
+    /// A topic asks for more than a majority.
+    pub needs_every_replica: bool,
     pub suspects: Suspects,
     pub keys_to_look_at: u32,
     pub topics: SmallVec<[Sent; 1]>,
@@ -77,6 +80,7 @@ impl<'a> Check<'a> {
             batch_limit,
             inflation_left: request_limit,
             ran_out: false,
+            needs_every_replica: false,
             keys: Keys::default(),
             glimpse: Glimpse::default(),
             keys_to_look_at: 0,
@@ -98,7 +102,11 @@ impl<'a> Check<'a> {
             let topic = topic.map_err(Refusal::from).and_then(|topic| self.topic(&topic, request.acks).map(|()| topic));
             let answer = |data: &PartitionProduceData| {
                 let mut answer = PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
-                match topic.as_ref().map_err(Clone::clone).and_then(|topic| Ok((topic, self.partition(topic, data)?))) {
+                match topic
+                    .as_ref()
+                    .map_err(Clone::clone)
+                    .and_then(|topic| Ok((topic, self.partition(topic, data, request.acks)?)))
+                {
                     Ok((topic, command)) => {
                         commands.push(command);
                         answer.log_append_time_ms = if topic.settings.log_append_time { self.now_ms } else { -1 };
@@ -114,7 +122,15 @@ impl<'a> Check<'a> {
             topics.extend(topic.ok().map(|topic| Sent { topic, has_stragglers, glimpse }));
         }
         let (suspects, keys_to_look_at) = (self.keys.suspects, self.keys_to_look_at);
-        Checked { response, commands, ran_out: self.ran_out, suspects, keys_to_look_at, topics }
+        Checked {
+            response,
+            commands,
+            ran_out: self.ran_out,
+            needs_every_replica: self.needs_every_replica,
+            suspects,
+            keys_to_look_at,
+            topics,
+        }
     }
 
     fn topic(&self, topic: &Topic, acks: i16) -> Result<(), Refusal> {
@@ -127,13 +143,33 @@ impl<'a> Check<'a> {
         self.cluster.store.health.admit_records()
     }
 
-    fn partition(&mut self, topic: &Topic, data: &PartitionProduceData) -> Result<(ShardId, Command), Refusal> {
+    fn partition(
+        &mut self,
+        topic: &Topic,
+        data: &PartitionProduceData,
+        acks: i16,
+    ) -> Result<(ShardId, Command), Refusal> {
         let partition = topic.partition(data.index).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        if self.cluster.quorum.is_some() {
+            self.replicas(topic, partition.shard, acks).inspect_err(|_| self.cluster.store.health.note_refusal())?;
+        }
         let sent = data.records.as_ref().filter(|records| !records.is_empty());
         let sent = sent.ok_or_else(|| Refusal::new(ErrorCode::InvalidRecord, "the partition has no batch"))?;
         check_size(sent, topic)?;
         let (batch, placement) = self.batch(topic, data, sent)?;
         Ok((partition.shard, Command::Append { to: partition.key, batch, placement }))
+    }
+
+    fn replicas(&mut self, topic: &Topic, shard: ShardId, acks: i16) -> Result<(), Refusal> {
+        self.cluster.epoch(shard)?;
+        let (lead, asked) = (self.cluster.lead(shard), if acks == -1 { topic.settings.min_insync_replicas } else { 1 });
+        let (in_sync, needed) = (lead.in_sync(), asked.min(COPIES));
+        if in_sync < needed && in_sync < self.cluster.roster().copies() {
+            let message = format!("{in_sync} replicas are in sync, and min.insync.replicas is {asked}");
+            return Err(Refusal::new(ErrorCode::NotEnoughReplicas, message));
+        }
+        self.needs_every_replica |= needed == COPIES;
+        Ok(())
     }
 
     /// The batch as it will be stored, which is nearly always as it was sent.

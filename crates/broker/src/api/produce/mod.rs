@@ -12,7 +12,6 @@ use ordlog_protocol::messages::{ProduceRequest, ProduceResponse};
 
 use super::Client;
 use crate::clock;
-use crate::cluster::Cluster;
 use crate::commit::{Outcomes, Receipt};
 use crate::growth::producers::hold_for_straggler;
 use crate::net::Fault;
@@ -34,7 +33,8 @@ pub struct Draft {
 
 pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(Receipt, Draft), Fault> {
     let (cluster, version, acks) = (client.cluster, client.version, request.acks);
-    await_memory(cluster).await;
+    // Producers are held back to the pace of the disk.
+    cluster.bells.await_memory(&cluster.store, UNWRITTEN_BUDGET).await;
     let (max_bytes, suspects) = (cluster.settings.max_request_bytes, std::mem::take(&mut client.conduct.suspects));
     let now_ms = clock::unix_ms();
     let keys_to_look_at = *client.watch.keys_left(now_ms);
@@ -59,21 +59,27 @@ pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(
     // Under `acks=0` nothing is retried, so nothing is reordered.
     let sender = Sender { client_id: &client.id, host: &client.host, is_pipelining: client.is_pipelining && acks != 0 };
     checked.topics.iter().for_each(|sent| client.watch.note(&sent.topic, &sent.glimpse, &sender, now_ms));
-    follow_growth(client, &mut checked, acks);
-    Ok((cluster.proposals.propose_all(checked.commands.into_iter()), Draft { response: checked.response, acks }))
+    follow_growth(client, &mut checked, acks).await;
+    let receipt = match checked.needs_every_replica {
+        true => cluster.proposals.propose_to_every_replica(checked.commands.into_iter()),
+        false => cluster.proposals.propose_all(checked.commands.into_iter()),
+    };
+    Ok((receipt, Draft { response: checked.response, acks }))
 }
 
 /// Shuts the gate ahead of stragglers, and nudges their producer: an error that makes it refresh its metadata.
-fn follow_growth(client: &mut Client, checked: &mut Checked, acks: i16) {
+async fn follow_growth(client: &mut Client<'_>, checked: &mut Checked, acks: i16) {
     client.conduct.suspects = std::mem::take(&mut checked.suspects);
     let mut nudge = false;
     for (topic, has_stragglers) in checked.topics.iter().filter_map(|sent| Some((&sent.topic, sent.has_stragglers?))) {
         client.conduct.note_keys(topic, &client.id);
         if has_stragglers {
-            hold_for_straggler(client.cluster, topic);
-            // Under `acks=0` nothing would be retried.
+            // Without its holds a straggler must not be written.
+            nudge |= Box::pin(hold_for_straggler(client.cluster, topic)).await.is_err();
+            // Under `acks=0` nothing would be retried, and among several brokers KafkaJS's retry loses records.
+            let can_retry = acks != 0 && (client.is_ordlog.is_some() || client.cluster.quorum.is_none());
             let connected_ms = clock::unix_ms() - clock::millis(client.connected.elapsed());
-            nudge |= acks != 0 && client.conduct.is_due_a_nudge(topic, connected_ms);
+            nudge |= can_retry && client.conduct.is_due_a_nudge(topic, connected_ms);
         }
     }
     if nudge {
@@ -84,17 +90,6 @@ fn follow_growth(client: &mut Client, checked: &mut Checked, acks: i16) {
             .for_each(|each| each.error_code = ErrorCode::NotLeaderOrFollower.code());
         // Requests that are already on their way would overtake the retry. KafkaJS refreshes on this connection.
         client.is_dismissed = client.is_ordlog.is_some();
-    }
-}
-
-/// Holds producers back to the pace of the disk.
-async fn await_memory(cluster: &Cluster) {
-    let is_short = || cluster.store.unwritten_bytes() > UNWRITTEN_BUDGET && cluster.store.health.is_well();
-    while is_short() {
-        let written = cluster.bells.written_behind.notified();
-        if is_short() {
-            written.await;
-        }
     }
 }
 

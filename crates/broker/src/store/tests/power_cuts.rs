@@ -78,7 +78,7 @@ impl Run {
             _ if !known.created => known.created = rig.commit(key, rig::create(key)).is_some(),
             choice if known.maybe_deleted || (choice == 0 && key.index == 1) => {
                 known.maybe_deleted = true;
-                if rig.commit(key, Command::DropTopic { topic: key.topic }).is_some() {
+                if rig.commit(key, super::rig::settle(key, None)).is_some() {
                     *known = Known::new(rig::key(key.topic.as_u128() + 1, key.index));
                 }
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ordlog_protocol::batch::{self, BatchBuilder, Producer};
 use ordlog_protocol::compression::{Codec, Inflater};
@@ -12,7 +13,7 @@ use ordlog_storage::journal::{Block, JournalWriter};
 use ordlog_storage::log::{CompactionPolicy, Limit, RollPolicy};
 use uuid::Uuid;
 
-use crate::shard::{Command, Entry, Outcome, Partition, PartitionKey, Placement, ShardId};
+use crate::shard::{Command, Entry, Outcome, Partition, PartitionKey, Placement, Settlement, ShardId};
 use crate::store::{Sizes, Store};
 use crate::{Settings, StartError};
 
@@ -31,7 +32,13 @@ pub fn key(topic: u128, index: i32) -> PartitionKey {
 }
 
 pub fn create(key: PartitionKey) -> Command {
-    Command::EnsurePartitions { topic: key.topic, name: "events".into(), indexes: [key.index].into() }
+    settle(key, Some(vec![key.index]))
+}
+
+pub fn settle(key: PartitionKey, indexes: Option<Vec<i32>>) -> Command {
+    static VERSION: AtomicU64 = AtomicU64::new(1);
+    let (version, topic) = (VERSION.fetch_add(1, Ordering::Relaxed), key.topic);
+    Command::Settle(Box::new(Settlement { version, topic, name: "events".into(), indexes, growth: None }))
 }
 
 /// The only producer's sequences are the offsets, so sending a batch again is a retry.
