@@ -14,6 +14,12 @@ pub struct LocalCluster {
     _temporary: Option<TempDir>,
 }
 
+impl From<Broker> for LocalCluster {
+    fn from(broker: Broker) -> Self {
+        Self { brokers: vec![broker], _temporary: None }
+    }
+}
+
 impl LocalCluster {
     /// Node N has the folder `node-N` in that of `settings`, and its port is N - 1 above theirs, unless that is 0.
     pub async fn start(settings: &Settings, nodes: u16) -> Result<Self, StartError> {

@@ -49,8 +49,8 @@ pub use ordlog_protocol::ErrorCode;
 pub use ordlog_protocol::batch::Headers;
 pub use ordlog_protocol::compression::Codec;
 pub use ordlog_protocol::extension::{
-    Cause, GroupGate, GroupReport, GrowthReport, Habits, Move, NodeReport, Opening, ProducerReport, RebalanceReport,
-    TopicGrowth, Trigger, Who,
+    Cause, ClusterNode, ClusterReport, GroupGate, GroupReport, GrowthReport, Habits, Move, NodeReport, NodeState,
+    Opening, ProducerReport, RebalanceReport, ShardReport, TopicGrowth, Trigger, Who,
 };
 pub use ordlog_protocol::keys::KeyHash;
 pub use producer::{Delivery, Options, Position, Producer};

@@ -181,7 +181,7 @@ fn growths(text: &mut Text, survey: &Survey) {
     }
 }
 
-const NODE: [Family<NodeReport, f64>; 13] = [
+const NODE: [Family<NodeReport, f64>; 14] = [
     ("ordlog_start_time_seconds", "When the node started", |node| Some(node.started_ms as f64 / 1000.0)),
     ("ordlog_connections", "Open client connections", |node| Some(node.connections as f64)),
     ("ordlog_journal_writes_total", "Blocks written, each with one sync", |node| Some(node.journal_writes as f64)),
@@ -189,6 +189,7 @@ const NODE: [Family<NodeReport, f64>; 13] = [
     ("ordlog_journal_seconds_total", "Time spent writing and syncing them", |node| {
         Some(node.journal_micros as f64 / 1e6)
     }),
+    ("ordlog_copied_bytes_total", "Bytes of records copied from other replicas", |node| Some(node.copied_bytes as f64)),
     ("ordlog_fetched_bytes_total", "Bytes of records sent to consumers", |node| Some(node.fetched_bytes as f64)),
     ("ordlog_refused_batches_total", "Batches answered with an error", |node| Some(node.refused_batches as f64)),
     ("ordlog_rebalances_total", "Rebalances that have ended", |node| Some(node.rebalances as f64)),

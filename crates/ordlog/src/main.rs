@@ -10,6 +10,9 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -75,6 +78,7 @@ fn run(command: Command, matches: &ArgMatches) -> Result<ExitCode, Box<dyn Error
 
 fn start_logging(level: LevelFilter) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let raft = if level == LevelFilter::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_ansi(colour)
@@ -82,5 +86,8 @@ fn start_logging(level: LevelFilter) {
         .with_max_level(level)
         // Reporting a failed write to standard error on standard error would panic.
         .log_internal_errors(false)
+        .finish()
+        // It reports every retry, and the broker says what matters in its own words.
+        .with(Targets::new().with_default(level).with_target("openraft", raft))
         .init();
 }

@@ -1,4 +1,4 @@
-//! `ordlog serve`: one broker, in the foreground.
+//! `ordlog serve`: a broker in the foreground, on its own or as a node of a cluster.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 use ordlog_broker::settings::{SettingError, Settings, Warning};
-use ordlog_broker::{Broker, StartError, StopError};
+use ordlog_broker::{Broker, LocalCluster, StartError, StopError};
 use ordlog_console::{Console, DEFAULT_ADDRESS, ListenError, Listener};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -22,6 +22,8 @@ Examples:
   ordlog serve
   ordlog serve --data-dir /var/lib/ordlog --listen :9092 --advertise broker.example.com:9092
   ordlog serve --config server.properties -X num.partitions=12 -X log.retention.hours=24
+  ordlog serve --nodes 3
+  ordlog serve --node-id 1 --listen a:9092 --peer-listen a:9093 --peers 1=a:9093,2=b:9093,3=c:9093
   ORDLOG_FSYNC=off ORDLOG_SET='num.partitions=12;node.id=2' ordlog serve";
 
 /// Run a broker until SIGTERM or Ctrl-C
@@ -40,6 +42,19 @@ pub struct Serve {
     /// Sync writes to disk before acknowledging them; off survives a crash but not a power cut [default: on]
     #[arg(long, env = "ORDLOG_FSYNC", value_name = "on|off")]
     fsync: Option<String>,
+    /// This broker's id [default: 1]
+    #[arg(long, env = "ORDLOG_NODE_ID", value_name = "ID")]
+    node_id: Option<String>,
+    /// The nodes of a cluster, with this one, and where they reach each other
+    #[arg(long, env = "ORDLOG_PEERS", value_name = "ID=HOST:PORT,...")]
+    peers: Option<String>,
+    /// Where other nodes are accepted [default: this node's address in --peers]
+    #[arg(long, env = "ORDLOG_PEER_LISTEN", value_name = "HOST:PORT")]
+    peer_listen: Option<String>,
+    /// Run a whole cluster in this process, on neighbouring ports, for trying things out
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(2..=9))]
+    #[arg(conflicts_with_all = ["node_id", "peers", "peer_listen"])]
+    nodes: Option<u16>,
     /// Where the console, /metrics, /health and /ready are served, or off [default: 127.0.0.1:9080]
     #[arg(long, env = "ORDLOG_HTTP", value_name = "HOST:PORT")]
     http: Option<String>,
@@ -78,7 +93,7 @@ impl Serve {
         let settings = self.settings(matches)?;
         raise_open_file_limit();
         let console = self.console(&settings)?;
-        ordlog_broker::runtime().map_err(ServeError::Runtime)?.block_on(serve(settings, console))
+        ordlog_broker::runtime().map_err(ServeError::Runtime)?.block_on(serve(settings, self.nodes, console))
     }
 
     /// It starts before the broker, so that a long recovery is seen to be alive and not ready.
@@ -118,7 +133,10 @@ impl Serve {
         }
         self.set_named(&mut settings, |id, flag, _| is_flag(id).then_some(flag))?;
 
-        settings.check()?;
+        // Each node of a local cluster checks its own.
+        if self.nodes.is_none() {
+            settings.check()?;
+        }
         Ok(settings)
     }
 
@@ -136,6 +154,9 @@ impl Serve {
             ("listeners", &self.listen, origin("listen", "--listen", "ORDLOG_LISTEN")),
             ("advertised.listeners", &self.advertise, origin("advertise", "--advertise", "ORDLOG_ADVERTISE")),
             ("fsync", &self.fsync, origin("fsync", "--fsync", "ORDLOG_FSYNC")),
+            ("node.id", &self.node_id, origin("node_id", "--node-id", "ORDLOG_NODE_ID")),
+            ("peers", &self.peers, origin("peers", "--peers", "ORDLOG_PEERS")),
+            ("peer.listen", &self.peer_listen, origin("peer_listen", "--peer-listen", "ORDLOG_PEER_LISTEN")),
         ] {
             if let (Some(value), Some(origin)) = (value, origin) {
                 set(settings, origin, name, value)?;
@@ -167,27 +188,40 @@ fn raise_open_file_limit() {
     }
 }
 
-async fn serve(settings: Settings, console: Option<Console>) -> Result<(), ServeError> {
+async fn serve(settings: Settings, nodes: Option<u16>, console: Option<Console>) -> Result<(), ServeError> {
     // Listening first makes a signal during recovery stop the broker cleanly as well.
     let mut signals = StopSignals::listen().map_err(ServeError::Signals)?;
-    let folder = settings.data_dir.clone();
-    let broker = Broker::start(settings).await?;
-    if let Some(console) = &console {
+    let (folder, may_wait) = (settings.data_dir.clone(), !settings.peers.is_empty());
+    let start = async {
+        match nodes {
+            Some(nodes) => LocalCluster::start(&settings, nodes).await,
+            None => Broker::start(settings.clone()).await.map(LocalCluster::from),
+        }
+    };
+    let running = tokio::select! {
+        started = start => started?,
+        // A node may wait for its peers for ever, and has promised nothing yet.
+        _ = signals.next(), if may_wait => return Ok(()),
+    };
+    let addresses: Vec<_> = running.brokers().iter().map(|broker| broker.address().to_string()).collect();
+    if let Some((console, broker)) = console.as_ref().zip(running.brokers().first()) {
         console.show_local(broker.address(), broker.bootstrap_servers());
     }
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),
         "ordlog is ready on {}, with its data in {}\n{}Connect any Kafka client with bootstrap.servers={}",
-        broker.address(),
+        addresses.join(","),
         folder.display(),
         console.as_ref().map_or(String::new(), |console| format!("The console is at {}\n", console.url())),
-        broker.bootstrap_servers(),
+        running.bootstrap_servers(),
     );
-    let signal = signals.next().await;
-    tracing::info!("stopping on {signal}");
+    tokio::select! {
+        signal = signals.next() => tracing::info!("stopping on {signal}"),
+        () = running.ended() => {}
+    }
     drop(console);
-    broker.stop().await?;
+    running.stop().await?;
     tracing::info!("stopped");
     Ok(())
 }

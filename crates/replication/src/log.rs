@@ -222,7 +222,8 @@ mod tests {
     fn run(steps: &[Step]) -> Vec<(Record, Stored, Vec<Stamp>)> {
         let (log, mut whole, mut term, mut history) = (seized(), Vec::<Stamp>::new(), 1, Vec::new());
         for step in steps {
-            let (last, committed) = (log.recent.lock().last().unwrap(), log.recent.lock().committed);
+            let last = log.recent.lock().last().unwrap();
+            let committed = log.recent.lock().committed;
             let change = match *step {
                 Step::Commit(count) => {
                     log.apply_through(committed.unwrap().index + count, |_, _| Ok(())).unwrap();

@@ -47,17 +47,21 @@ impl Member {
 }
 
 impl Group {
-    pub fn reading(wire: &mut Wire, topic: &Topic) -> Self {
-        let (id, mut subscription): (GroupId, _) = (text(&unique("group")), Vec::new());
+    pub fn named(id: &str, topic: &Topic) -> Self {
+        let (mut subscription, topics) = (Vec::new(), vec![text(&topic.name)]);
         subscription.put_i16(0);
-        let topics = vec![text(&topic.name)];
         ConsumerProtocolSubscription::default().with_topics(topics).encode(&mut subscription, 0).unwrap();
+        Self { id: text(id), subscription: subscription.into() }
+    }
+
+    pub fn reading(wire: &mut Wire, topic: &Topic) -> Self {
+        let group = Self::named(&unique("group"), topic);
         // Kafka creates and loads its offsets topic on first use.
         eventually("the coordinator is ready", || {
-            wire.call(3, &FindCoordinatorRequest::default().with_key(id.0.clone())).error_code == 0
-                && wire.call(7, &OffsetFetchRequest::default().with_group_id(id.clone())).error_code == 0
+            wire.call(3, &FindCoordinatorRequest::default().with_key(group.id.0.clone())).error_code == 0
+                && wire.call(7, &OffsetFetchRequest::default().with_group_id(group.id.clone())).error_code == 0
         });
-        Self { id, subscription: subscription.into() }
+        group
     }
 
     pub fn join_request(&self, member: &Member, protocols: &[&str]) -> JoinGroupRequest {

@@ -23,6 +23,7 @@ mod wire;
 mod admin;
 mod admin_configs;
 mod bad_requests;
+mod cluster;
 mod compaction;
 mod disk_faults;
 mod fetch;

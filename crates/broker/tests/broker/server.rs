@@ -97,8 +97,7 @@ impl Drop for Own {
     fn drop(&mut self) {
         if let Some(broker) = self.broker.take().filter(|_| !std::thread::panicking()) {
             self.runtime.block_on(broker.stop()).unwrap();
-            let panicked = PANICKED.lock().contains(&self.thread_name);
-            assert!(!panicked, "the broker panicked");
+            assert!(!has_panicked(&self.thread_name), "the broker panicked");
         }
     }
 }
@@ -124,7 +123,11 @@ impl Write for Warnings {
     }
 }
 
-fn record_panics_and_warnings() {
+pub fn has_panicked(thread_name: &str) -> bool {
+    PANICKED.lock().iter().any(|name| name == thread_name)
+}
+
+pub fn record_panics_and_warnings() {
     static HOOKS: Once = Once::new();
     HOOKS.call_once(|| {
         tracing_subscriber::fmt().with_max_level(Level::WARN).with_writer(|| Warnings).init();

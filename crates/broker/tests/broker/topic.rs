@@ -36,7 +36,8 @@ impl Topic {
         Self::create_named(wire, &unique("topic"), partitions, settings)
     }
 
-    pub fn create_named(wire: &mut Wire, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
+    /// Does not expect this broker to lead it.
+    pub fn create_anywhere(wire: &mut Wire, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
         let config =
             |&(name, value): &_| CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)));
         let wanted = CreatableTopic::default()
@@ -46,7 +47,11 @@ impl Topic {
             .with_configs(settings.iter().map(config).collect());
         let created = wire.call(7, &CreateTopicsRequest::default().with_topics(vec![wanted])).topics.remove(0);
         assert_eq!(outcome(created.error_code), Ok(()), "{:?}", created.error_message);
-        let topic = Self { name: name.to_owned(), id: created.topic_id };
+        Self { name: name.to_owned(), id: created.topic_id }
+    }
+
+    pub fn create_named(wire: &mut Wire, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        let topic = Self::create_anywhere(wire, name, partitions, settings);
         // Kafka replies before it leads the partitions.
         let everything = topic.fetch_request(&(0..partitions).map(|index| (index, 0)).collect::<Vec<_>>());
         eventually("the topic is ready", || fetched(wire.call(13, &everything)).iter().all(|it| it.error_code == 0));

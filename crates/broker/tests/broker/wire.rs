@@ -12,7 +12,7 @@ use ordlog_protocol::messages::ResponseHeader;
 use ordlog_protocol::{ErrorCode, HeaderVersion, Request, StrBytes, frame};
 
 /// Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(40);
 
 pub struct Wire {
     stream: TcpStream,
@@ -27,6 +27,20 @@ impl Wire {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
         Self { stream, last_id: 0, awaited: VecDeque::new() }
+    }
+
+    /// One call on a connection of its own, to a broker that may be down or stuck.
+    pub fn try_call<R: Request>(address: &str, version: i16, request: &R) -> Option<R::Response> {
+        let mut stream = TcpStream::connect(address).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
+        stream.write_all(&encode(1, version, request)).ok()?;
+        let mut length = [0; frame::LENGTH_BYTES];
+        stream.read_exact(&mut length).ok()?;
+        let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
+        stream.read_exact(&mut bytes).ok()?;
+        let mut bytes = Bytes::from(bytes);
+        frame::decode::<ResponseHeader>(&mut bytes, R::Response::header_version(version), 256).unwrap();
+        Some(frame::decode(&mut bytes, version, frame::MAX_RESPONSE_FIELDS).unwrap())
     }
 
     #[track_caller]

@@ -29,7 +29,7 @@ impl Admin {
         .await
     }
 
-    async fn ask_ordlog<T>(
+    pub(super) async fn ask_ordlog<T>(
         &self,
         subject: &str,
         request: &OrdlogRequest,

@@ -1,5 +1,6 @@
 //! Topics, settings, groups, offsets and lag.
 
+mod cluster;
 mod groups;
 mod growth;
 mod inside;

@@ -1,5 +1,6 @@
 //! The commands that talk to a cluster, be it ordlog or Apache Kafka.
 
+mod cluster;
 pub mod console;
 mod consume;
 mod doctor;
@@ -41,6 +42,7 @@ pub enum Command {
     Sink(sink::Sink),
     Parked(parked::Parked),
     Key(key::Key),
+    Cluster(cluster::Cluster),
     Doctor(doctor::Doctor),
     Console(console::Console),
 }
@@ -53,6 +55,8 @@ pub enum Failure {
     Processor(#[from] ordlog_client::processor::ProcessError),
     #[error(transparent)]
     Console(#[from] ordlog_console::ListenError),
+    #[error(transparent)]
+    Folder(#[from] ordlog_broker::StartError),
     #[error("cannot write the output: {0}")]
     Output(io::Error),
     #[error("cannot start: {0}")]
@@ -79,6 +83,7 @@ impl Command {
             match self {
                 Self::Produce(produce) => return produce.run().await,
                 Self::Doctor(doctor) => return Ok(doctor.run().await),
+                Self::Cluster(cluster) => return cluster.run().await,
                 Self::Key(key) => key.run().await?,
                 Self::Console(console) => console.run().await?,
                 Self::Topic(topic) => topic.run().await?,

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod admin;
+mod cluster;
 mod consume;
 #[path = "../../../client/tests/client/processor/database.rs"]
 mod database;

@@ -14,6 +14,7 @@ const SECTOR: usize = 512;
 #[derive(Clone)]
 pub struct SimulatedDisk(Arc<Mutex<State>>);
 
+#[derive(Clone)]
 struct State {
     random: fastrand::Rng,
     /// A folder has no inode.
@@ -90,6 +91,14 @@ impl SimulatedDisk {
         let has_folder = |path: &Path| durable_names.contains_key(path) || path.parent().is_none();
         names.retain(|path, _| path.ancestors().all(has_folder));
         durable_names.clone_from(names);
+    }
+
+    /// Cuts the power under threads that may still be running, and gives the disk as the next boot finds it.
+    pub fn unplug(&self) -> Self {
+        self.stop_after(0);
+        let rebooted = Self(Arc::new(Mutex::new(self.0.lock().clone())));
+        rebooted.reboot();
+        rebooted
     }
 
     /// Leaves this many bytes free.
