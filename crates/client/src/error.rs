@@ -62,6 +62,12 @@ pub enum Error {
         "the group gave this consumer's partitions to others before the commit, so their records will be read again"
     )]
     PartitionsLost,
+    #[error("the record's transaction was aborted")]
+    Aborted,
+    #[error("the commit was cancelled before its answer: call TransactionalProducer::resolve")]
+    CommitCancelled,
+    #[error("a transaction that consumed records may or may not have committed: a new consumer will find out")]
+    ConsumedInDoubt,
     #[error("the client is closed")]
     Closed,
     #[error(transparent)]
@@ -83,7 +89,9 @@ impl Error {
     pub(crate) fn is_retriable(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Connection { .. } => true,
-            Self::Broker { code, .. } => code.is_retriable() || *code == ErrorCode::BrokerNotAvailable,
+            Self::Broker { code, .. } => {
+                code.is_retriable() || matches!(code, ErrorCode::BrokerNotAvailable | ErrorCode::ConcurrentTransactions)
+            }
             _ => false,
         }
     }
@@ -118,6 +126,9 @@ fn explain(code: ErrorCode) -> &'static str {
         NotEnoughReplicas | NotEnoughReplicasAfterAppend => "fewer replicas are in sync than min.insync.replicas",
         InconsistentGroupProtocol => "its members offer other assignors: match their partition.assignment.strategy",
         InvalidSessionTimeout => "session.timeout.ms is outside the range that the broker allows",
+        UnsupportedAssignor => "the broker does not have the assignor in group.remote.assignor",
+        UnreleasedInstanceId => "another consumer is running with the same group.instance.id",
+        InvalidTransactionTimeout => "transaction.timeout.ms is outside the range that the broker allows",
         FencedInstanceId => "another consumer has joined with the same group.instance.id",
         UnknownMemberId | IllegalGeneration => "only its current members may commit while it has any",
         NonEmptyGroup => "it still has members: stop them first",

@@ -34,11 +34,12 @@ mod net;
 pub mod processor;
 mod producer;
 mod topic;
+mod transformer;
 
 pub use admin::{Admin, GroupInfo, GroupState, GroupSummary, Lag, MemberInfo, NewTopic, Resource, Setting};
 pub use bytes::Bytes;
 pub use client::Client;
-pub use config::{Acks, Config, Isolation, Keyless, OffsetReset, Partitioner};
+pub use config::{Acks, Config, GroupProtocol, Isolation, Keyless, OffsetReset, Partitioner, TransactionProtocol};
 pub use consumer::{
     Consumer, Event, Extents, Iter, PendingCommit, Rebalance, Record, Records, Revocation, Step, Subscription,
 };
@@ -53,8 +54,9 @@ pub use ordlog_protocol::extension::{
     TopicGrowth, Trigger, Who,
 };
 pub use ordlog_protocol::keys::KeyHash;
-pub use producer::{Delivery, Options, Position, Producer};
+pub use producer::{Delivery, Options, Position, Producer, Transaction, TransactionError, TransactionalProducer};
 pub use topic::{Format, FormatError, Json, Raw, Topic, TopicPartition};
+pub use transformer::{TransformError, Transformer};
 
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ordlog_assignors::Assignor;
 use ordlog_protocol::compression::Codec;
 use values::Value;
-pub use values::{Acks, Isolation, Keyless, OffsetReset, Partitioner};
+pub use values::{Acks, GroupProtocol, Isolation, Keyless, OffsetReset, Partitioner, TransactionProtocol};
 
 use crate::{Error, Result};
 
@@ -59,6 +59,10 @@ macro_rules! settings {
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
+
+/// Also the brokers' default for members whose partitions they assign.
+const SESSION_TIMEOUT: Duration = seconds(45);
+const HEARTBEAT_INTERVAL: Duration = seconds(1);
 
 settings! {
     /// `host:port` addresses with commas between them.
@@ -114,17 +118,26 @@ settings! {
     key_rate_limit: usize = 0, "key.rate.limit";
     /// whether a producer asks the broker to create a missing topic. Consumers never do.
     auto_create_topics: bool = true, "allow.auto.create.topics";
+    /// how long a transaction may stay open before the broker aborts it.
+    transaction_timeout: Duration = seconds(60), "transaction.timeout.ms";
+    /// which requests make up a transaction.
+    transaction_protocol: TransactionProtocol = TransactionProtocol::Auto, "transaction.protocol";
 
     /// the group of a consumer that is not given one.
     group_id: Option<String> = None, "group.id";
     /// a lasting name for this member, under which it restarts without a rebalance.
     instance_id: Option<String> = None, "group.instance.id";
-    /// the assignors on offer, best first. Rebalances are cooperative if that is the only one.
-    assignors: Vec<Assignor> = vec![Assignor::CooperativeSticky], "partition.assignment.strategy";
+    /// who assigns the partitions.
+    group_protocol: GroupProtocol = GroupProtocol::Auto, "group.protocol";
+    /// the assignor that the broker should use, such as `uniform` or `range`.
+    remote_assignor: Option<String> = None, "group.remote.assignor";
+    /// the classic protocol's assignors, best first. None stands for `cooperative-sticky`, and rebalances are
+    /// cooperative if that is the only one.
+    assignors: Vec<Assignor> = Vec::new(), "partition.assignment.strategy";
     /// how long a silent member keeps its partitions.
-    session_timeout: Duration = seconds(45), "session.timeout.ms";
+    session_timeout: Duration = SESSION_TIMEOUT, "session.timeout.ms";
     /// how often a member reports, and so how soon it learns of a rebalance.
-    heartbeat_interval: Duration = seconds(1), "heartbeat.interval.ms";
+    heartbeat_interval: Duration = HEARTBEAT_INTERVAL, "heartbeat.interval.ms";
     /// how long the application may stay away from `poll` before its partitions go to others.
     max_poll_interval: Duration = seconds(300), "max.poll.interval.ms";
     /// the most records in one `poll`.
@@ -182,7 +195,6 @@ impl Config {
         };
         let known = match name.as_str() {
             "security.protocol" => only("PLAINTEXT"),
-            "group.protocol" => only("classic"),
             name if WITHOUT_EFFECT.contains(&name) => Ok(true),
             name => self.assign(name, value),
         };
@@ -217,9 +229,31 @@ impl Config {
         require(self.linger < self.delivery_timeout, "linger.ms must be less than delivery.timeout.ms")
     }
 
+    pub(crate) fn needs_classic_group(&self) -> bool {
+        match self.group_protocol {
+            GroupProtocol::Auto => !self.assignors.is_empty() || self.session_timeout != SESSION_TIMEOUT,
+            chosen => chosen == GroupProtocol::Classic,
+        }
+    }
+
+    /// The pause between heartbeats when the broker asks for `wanted`. Only a setting below the default shortens it.
+    pub(crate) fn heartbeat_pause(&self, wanted: Duration) -> Duration {
+        let is_hurried = self.heartbeat_interval < HEARTBEAT_INTERVAL;
+        let longest = if is_hurried { self.heartbeat_interval } else { self.session_timeout / 3 };
+        wanted.min(longest).max(Duration::from_millis(1))
+    }
+
     pub(crate) fn check_consumer(&self) -> Result<()> {
         require(self.max_poll_records > 0, "max.poll.records must be at least 1")?;
-        require(!self.assignors.is_empty(), "partition.assignment.strategy must name an assignor")?;
+        require(
+            self.assignors.is_empty() || self.group_protocol != GroupProtocol::Consumer,
+            "under group.protocol=consumer the broker assigns: set group.remote.assignor, not \
+             partition.assignment.strategy",
+        )?;
+        require(
+            self.remote_assignor.is_none() || !self.needs_classic_group(),
+            "group.remote.assignor needs group.protocol=consumer, and no partition.assignment.strategy",
+        )?;
         require(
             self.heartbeat_interval < self.session_timeout,
             "heartbeat.interval.ms must be less than session.timeout.ms",

@@ -38,6 +38,25 @@ pub enum Keyless {
     RoundRobin,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GroupProtocol {
+    /// [`Self::Consumer`] where the broker offers it, unless `partition.assignment.strategy` or `session.timeout.ms` is
+    /// set: only the classic protocol can honour those.
+    Auto,
+    /// One of the members assigns the partitions.
+    Classic,
+    /// The broker assigns them (KIP-848).
+    Consumer,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TransactionProtocol {
+    /// KIP-890's where the cluster's `transaction.version` is at least 2.
+    Auto,
+    /// That of Kafka 3, which takes a round trip to add partitions.
+    Classic,
+}
+
 type Placement = dyn Fn(&[u8], i32) -> i32 + Send + Sync;
 
 #[derive(Clone)]
@@ -96,6 +115,8 @@ choices! {
     Codec: Self::ALL.map(|codec| (codec.name(), codec));
     Isolation: [("read_committed", Self::ReadCommitted), ("read_uncommitted", Self::ReadUncommitted)];
     OffsetReset: [("earliest", Self::Earliest), ("latest", Self::Latest), ("none", Self::None), ("error", Self::None)];
+    GroupProtocol: [("auto", Self::Auto), ("classic", Self::Classic), ("consumer", Self::Consumer)];
+    TransactionProtocol: [("auto", Self::Auto), ("classic", Self::Classic)];
     Keyless: [("sticky", Self::Sticky), ("round-robin", Self::RoundRobin)];
     Partitioner: [
         ("murmur2", Self::Murmur2),

@@ -35,6 +35,11 @@ impl Committer {
         }
     }
 
+    /// The error that has a commit tried again, once the member has a new generation or no partitions.
+    pub fn rebalancing(&self) -> Error {
+        Error::refused(format_args!("{} is rebalancing", self.coordinator), ErrorCode::CoordinatorLoadInProgress)
+    }
+
     /// Waits for the commits that have been asked for so far.
     pub async fn settled(&self) {
         let queued = self.queued.lock().clone();
@@ -120,22 +125,11 @@ impl Shared {
             if commits.is_empty() {
                 return Ok(());
             }
-            let later = || {
-                Error::refused(
-                    format_args!("{} is rebalancing", committer.coordinator),
-                    ErrorCode::CoordinatorLoadInProgress,
-                )
-            };
-            let identity = identity.ok_or_else(later)?;
+            let identity = identity.ok_or_else(|| committer.rebalancing())?;
             // Until the answer is in, the coordinator may hold either the old offset or the new one.
             tenures.iter().for_each(|tenure| tenure.progress.lock().committed = None);
             committer.coordinator.commit(&identity, &commits).await.map_err(|error| match error.code() {
-                // The member soon has either a new generation, or no partitions.
-                Some(ErrorCode::RebalanceInProgress | ErrorCode::IllegalGeneration | ErrorCode::UnknownMemberId)
-                    if identity.generation >= 0 =>
-                {
-                    later()
-                }
+                _ if identity.is_outdated_by(&error) => committer.rebalancing(),
                 Some(ErrorCode::UnknownTopicOrPartition) => {
                     self.update(|state| state.wants_metadata = true);
                     error
@@ -165,7 +159,9 @@ impl Shared {
             state.partitions.iter().filter(|(id, _)| !automatic || self.client.cluster.cached(&id.topic).is_some());
         let advanced = existing.filter_map(|(id, partition)| {
             let progress = partition.tenure.progress.lock();
-            let point = progress.safe_point().filter(|point| progress.committed != Some(point.offset))?;
+            let point = progress
+                .safe_point()
+                .filter(|point| progress.committed != Some(point.offset) && !progress.is_in_transaction)?;
             Some((id.clone(), Commit { leader_epoch: point.epoch, ..point.offset.into() }))
         });
         Ok(advanced.collect())

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::progress::{Cursor, Tenure};
 use super::state::{Content, Next, Shared, State};
-use crate::net::{Found, PERSISTENT, backoff, later};
+use crate::net::{Coordinator, Found, PERSISTENT, backoff, later};
 use crate::{Commit, Config, Error, Offset, OffsetReset, Result, TopicPartition};
 
 /// A partition, and what was to be done for it when the fetcher set out.
@@ -31,13 +31,25 @@ pub(super) async fn locate(shared: Arc<Shared>, errands: Vec<Errand>) -> Located
         }
     }
     let commits = match shared.committer.as_ref().filter(|_| !resuming.is_empty()) {
-        // The other partitions' commits tell an added partition from one of a topic that the group has never read.
-        Some(committer) => {
-            committer.coordinator.committed((config.offset_reset == OffsetReset::Earliest).then_some(&resuming)).await
-        }
+        Some(committer) => commits(&committer.coordinator, config, &resuming).await,
         None => Ok(BTreeMap::new()),
     };
     Located { errands, commits, offsets: shared.client.cluster.find_offsets(&wanted, config.isolation).await }
+}
+
+async fn commits(
+    coordinator: &Coordinator,
+    config: &Config,
+    resuming: &[TopicPartition],
+) -> Result<BTreeMap<TopicPartition, Commit>> {
+    // The other partitions' commits tell an added partition from one of a topic that the group has never read. They
+    // need not be stable, and in a group that commits in transactions they may never all be.
+    let mut commits = match config.offset_reset {
+        OffsetReset::Earliest => BTreeMap::new(),
+        _ => coordinator.committed_so_far().await?,
+    };
+    commits.extend(coordinator.committed(Some(resuming)).await?);
+    Ok(commits)
 }
 
 impl Located {

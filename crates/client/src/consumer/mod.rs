@@ -1,6 +1,7 @@
 //! Reading records.
 
 mod commit;
+mod consumed;
 pub(crate) mod embedded;
 mod fetch;
 mod fetched;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use commit::PendingCommit;
 use commit::{Committer, Scope};
+pub(crate) use consumed::Consumed;
 use fetched::Collector;
 use fetcher::Fetcher;
 use member::Member;

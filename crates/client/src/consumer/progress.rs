@@ -32,6 +32,8 @@ pub(super) struct Progress {
     unfinished: BTreeMap<i64, Cursor>,
     /// What the coordinator is known to have.
     pub committed: Option<i64>,
+    /// Some of what is finished counts only if a transaction commits, so nothing else may commit it.
+    pub is_in_transaction: bool,
 }
 
 impl Progress {

@@ -56,7 +56,7 @@ pub(super) struct Index {
 
 /// Records from one `poll`, in order within each partition. They may be moved to another task and finished there.
 pub struct Records<K = Raw, V = Raw> {
-    index: Index,
+    pub(super) index: Index,
     formats: Formats<K, V>,
 }
 

@@ -29,9 +29,10 @@ const MAX_RESPONSE_BYTES: usize = 256 << 20;
 fn newest_version(api: ApiKey) -> i16 {
     match api {
         ApiKey::FindCoordinator => 3,
-        ApiKey::DeleteTopics | ApiKey::DescribeGroups => 5,
+        ApiKey::AddPartitionsToTxn => 3,
+        ApiKey::DeleteTopics | ApiKey::DescribeGroups | ApiKey::TxnOffsetCommit => 5,
         ApiKey::OffsetFetch | ApiKey::ListOffsets => 7,
-        ApiKey::OffsetCommit => 8,
+        ApiKey::OffsetCommit => 9,
         ApiKey::Produce | ApiKey::Metadata => 12,
         ApiKey::Fetch => 13,
         _ => i16::MAX,
@@ -128,6 +129,17 @@ impl Connection {
 
     pub async fn call<R: Request>(&self, request: &R) -> Result<R::Response> {
         self.call_parked(request, Duration::ZERO).await
+    }
+
+    /// For a request whose later versions mean something else.
+    pub async fn call_up_to<R: Request>(&self, request: &R, newest: i16) -> Result<R::Response> {
+        self.start(request, self.version::<R>()?.min(newest), Duration::ZERO)?.await
+    }
+
+    /// The level of a feature that the whole cluster has agreed on, or 0.
+    pub fn feature(&self, name: &str) -> i16 {
+        let finalized = self.versions.finalized_features.iter().find(|feature| feature.name.as_str() == name);
+        finalized.map_or(0, |feature| feature.max_version_level)
     }
 
     /// For a request that the broker may hold for `parked` before it answers.

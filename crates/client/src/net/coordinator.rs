@@ -1,4 +1,4 @@
-//! The way to a group's coordinator, and the offsets that it keeps.
+//! The way to the coordinator of a group or of a transactional id, and the offsets that a group's keeps.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,6 +36,7 @@ impl From<i64> for Commit {
 pub(crate) struct Identity {
     pub member_id: StrBytes,
     pub instance_id: Option<StrBytes>,
+    /// Or the member's epoch.
     pub generation: i32,
 }
 
@@ -44,18 +45,43 @@ impl Identity {
     pub fn outsider() -> Self {
         Self { member_id: StrBytes::default(), instance_id: None, generation: -1 }
     }
+
+    /// Whether a commit was refused only because the group has moved on.
+    pub fn is_outdated_by(&self, error: &Error) -> bool {
+        use ErrorCode::*;
+        let moved_on = [
+            RebalanceInProgress,
+            IllegalGeneration,
+            UnknownMemberId,
+            StaleMemberEpoch,
+            FencedMemberEpoch,
+            GroupIdNotFound,
+        ];
+        self.generation >= 0 && error.code().is_some_and(|code| moved_on.contains(&code))
+    }
 }
 
 /// Has a connection of its own, since a parked join holds up whatever is sent after it.
 pub(crate) struct Coordinator {
     client: Client,
+    /// Or the transactional id.
     pub group: GroupId,
+    is_for_transactions: bool,
     connection: Mutex<Option<Arc<Connection>>>,
 }
 
 impl Coordinator {
     pub fn new(client: &Client, group: &str) -> Self {
-        Self { client: client.clone(), group: GroupId(text(group)), connection: Mutex::new(None) }
+        Self {
+            client: client.clone(),
+            group: GroupId(text(group)),
+            is_for_transactions: false,
+            connection: Mutex::new(None),
+        }
+    }
+
+    pub fn for_transactions(client: &Client, id: &str) -> Self {
+        Self { is_for_transactions: true, ..Self::new(client, id) }
     }
 
     /// For requests that are answered at once, when the coordinator is already known.
@@ -68,7 +94,10 @@ impl Coordinator {
             return Ok(connection);
         }
         let Client { cluster, config } = &self.client;
-        let found = cluster.ask_any(&FindCoordinatorRequest::default().with_key(self.group.0.clone())).await?;
+        let request = FindCoordinatorRequest::default()
+            .with_key(self.group.0.clone())
+            .with_key_type(self.is_for_transactions.into());
+        let found = cluster.ask_any(&request).await?;
         check_explained(found.error_code, found.error_message, self)?;
         let connection = Arc::new(Connection::open(&address(&found.host, found.port), config, &cluster.pool).await?);
         *self.connection.lock() = Some(connection.clone());
@@ -84,7 +113,7 @@ impl Coordinator {
         self.check_about(code, self)
     }
 
-    fn check_about(&self, code: i16, subject: impl ToString) -> Result<()> {
+    pub fn check_about(&self, code: i16, subject: impl ToString) -> Result<()> {
         crate::error::check(code, subject).inspect_err(|error: &Error| {
             if let Some(ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable) = error.code() {
                 self.disconnect();
@@ -167,6 +196,6 @@ impl Coordinator {
 
 impl std::fmt::Display for Coordinator {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "group {}", self.group.0)
+        write!(out, "{} {}", if self.is_for_transactions { "transactional id" } else { "group" }, self.group.0)
     }
 }

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::batch::{Batch, Body};
 use super::placement::Rotation;
 use super::runaway::{Limiter, Salt};
+use super::transaction::Open;
 use super::turns::Turns;
 use super::{Delivery, Options, Position};
 use crate::net::Pool;
@@ -70,6 +71,8 @@ pub(super) struct Buffer {
     pub wants_metadata: bool,
     pub refreshes: u64,
     pub turns: Turns,
+    /// Present in a transactional producer.
+    pub transaction: Option<Open>,
     yield_due: bool,
 }
 
@@ -277,7 +280,16 @@ impl Buffer {
     pub fn reject(&mut self, topic: usize, key: Option<&[u8]>, cause: Error) -> SendError {
         let topic = &mut self.topics[topic];
         topic.stopped.add(key);
-        SendError::new(&topic.name, None, Outcome::NotWritten, cause)
+        let error = SendError::new(&topic.name, None, Outcome::NotWritten, cause);
+        self.doom(error.clone().into());
+        error
+    }
+
+    /// Keeps the open transaction, if there is one, from committing.
+    pub fn doom(&mut self, cause: Error) {
+        if let Some(open) = &mut self.transaction {
+            open.doom.get_or_insert(cause);
+        }
     }
 
     pub fn settle(&mut self, batch: Batch, result: Result<Position, SendError>) {
@@ -289,6 +301,7 @@ impl Buffer {
         }
         if let Err(error) = &result {
             self.failure.get_or_insert_with(|| error.clone());
+            self.doom(error.clone().into());
         }
         batch.receipt.settle(batch.members, result);
     }

@@ -37,6 +37,7 @@ pub(super) struct Plan {
     pub wake_at: Option<Instant>,
     pub lacks_metadata: bool,
     pub lacks_identity: bool,
+    pub lacks_enrolment: bool,
 }
 
 impl Plan {
@@ -69,6 +70,11 @@ impl Dispatcher {
     }
 
     pub fn plan(&mut self, config: &Config, buffer: &mut Buffer, brokers: &mut impl Brokers, now: Instant) -> Plan {
+        if let Some(open) = buffer.transaction.as_ref().filter(|open| self.identity != Ok(open.identity)) {
+            // A new epoch comes only between transactions, when nothing is on its way. Its sequences start at 0.
+            self.pipelines.clear();
+            self.identity = Ok(open.identity);
+        }
         self.pipelines.resize_with(buffer.topics.len(), Vec::new);
         for topic in 0..buffer.topics.len() {
             self.pipelines[topic].resize_with(buffer.topics[topic].queues.len(), Pipeline::default);
@@ -82,12 +88,20 @@ impl Dispatcher {
                 }
             }
         }
+        if let Some(cause) = buffer.transaction.as_ref().and_then(|open| open.doom.as_ref()) {
+            let cause = if let Error::Send(_) = cause { Error::Aborted } else { cause.clone() };
+            self.fail_all(buffer, &cause, Pipeline::is_waiting);
+        }
         buffer.sweep();
 
         let mut plan = Plan::default();
         let mut candidates = BTreeMap::new();
         for topic in 0..buffer.topics.len() {
             self.survey(config, buffer, topic, now, &mut plan, &mut candidates);
+        }
+        if let Some(open) = &mut buffer.transaction {
+            plan.lacks_enrolment = open.want(candidates.values().flatten().map(|it| (it.lane, it.due)));
+            candidates.values_mut().for_each(|candidates| candidates.retain(|it| open.admits(it.lane)));
         }
         for (node, mut candidates) in candidates {
             let has_room = brokers.has_room(node);
@@ -113,6 +127,9 @@ impl Dispatcher {
             }
             parcels.sort_unstable();
             plan.requests.push((node, parcels));
+        }
+        if let Some(open) = &mut buffer.transaction {
+            open.has_begun |= !plan.requests.is_empty();
         }
         plan
     }
@@ -240,13 +257,19 @@ impl Dispatcher {
 
     /// Fails everything, since nothing more will be sent.
     pub fn abandon(&mut self, buffer: &mut Buffer) {
+        self.fail_all(buffer, &Error::Closed, |_| true);
+    }
+
+    /// Fails what is queued, and what has been sent through the pipelines that are `done_for`.
+    fn fail_all(&mut self, buffer: &mut Buffer, cause: &Error, done_for: impl Fn(&Pipeline) -> bool) {
         for topic in 0..buffer.topics.len() {
             for partition in 0..buffer.topics[topic].queues.len() {
                 let pipeline = self.pipelines.get_mut(topic).and_then(|pipelines| pipelines.get_mut(partition));
+                let pipeline = pipeline.filter(|pipeline| done_for(pipeline));
                 let sent = pipeline.into_iter().flat_map(Pipeline::abandon).map(|batch| (batch, Outcome::Unknown));
                 let queued = std::mem::take(&mut buffer.topics[topic].queues[partition].batches);
                 for (batch, outcome) in sent.chain(queued.into_iter().map(|batch| (batch, Outcome::NotWritten))) {
-                    buffer.fail((topic, partition), batch, outcome, Error::Closed);
+                    buffer.fail((topic, partition), batch, outcome, cause.clone());
                 }
             }
         }

@@ -12,6 +12,7 @@ mod runaway;
 mod sender;
 #[cfg(test)]
 mod simulation;
+mod transaction;
 mod turns;
 
 use std::marker::PhantomData;
@@ -26,6 +27,7 @@ use parking_lot::Mutex;
 use sender::Sender;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+pub use transaction::{Transaction, TransactionError, TransactionalProducer};
 use turns::Place;
 
 use crate::net::later;
@@ -83,9 +85,25 @@ struct Shared {
     wake: Notify,
     /// Tells of results and of metadata.
     progress: Notify,
+    /// Tells that batches wait for their partitions to be added to the transaction.
+    enrol: Notify,
 }
 
 struct Handle(Arc<Shared>);
+
+impl Handle {
+    fn start(client: &Client, buffer: Buffer) -> Self {
+        let shared = Arc::new(Shared {
+            client: client.clone(),
+            buffer: Mutex::new(buffer),
+            wake: Notify::new(),
+            progress: Notify::new(),
+            enrol: Notify::new(),
+        });
+        tokio::spawn(Sender::new(shared.clone()).run());
+        Self(shared)
+    }
+}
 
 impl Drop for Handle {
     fn drop(&mut self) {
@@ -96,15 +114,10 @@ impl Drop for Handle {
 impl<K: Format, V: Format> Producer<K, V> {
     pub(crate) fn start(client: &Client, topic: &Topic<K, V>) -> Result<Self> {
         client.config.check_producer()?;
-        let shared = Arc::new(Shared {
-            client: client.clone(),
-            buffer: Mutex::default(),
-            wake: Notify::new(),
-            progress: Notify::new(),
-        });
-        let producer = Self::attach(Arc::new(Handle(shared.clone())), topic);
-        tokio::spawn(Sender::new(shared).run());
-        Ok(producer)
+        let mut buffer = Buffer::default();
+        // The background task's first request for metadata must already name the topic.
+        buffer.register(&topic.name);
+        Ok(Self::attach(Arc::new(Handle::start(client, buffer)), topic))
     }
 
     fn attach(handle: Arc<Handle>, topic: &Topic<K, V>) -> Self {
@@ -142,24 +155,7 @@ impl<K: Format, V: Format> Producer<K, V> {
         value: V::Input<'a>,
         options: &'a Options<'a>,
     ) -> impl Future<Output = Result<Delivery, SendError>> + Send + 'a {
-        let (shared, topic, key, value) = (&*self.handle.0, self.topic, K::encode(key), V::encode(value));
-        async move {
-            let unencodable = |key, cause: &crate::FormatError| {
-                shared.buffer.lock().reject(topic, key, Error::Encode(cause.to_string()))
-            };
-            let key = key.as_ref().map_err(|cause| unencodable(None, cause))?.as_ref().map(AsRef::as_ref);
-            let value = value.as_ref().map_err(|cause| unencodable(key, cause))?.as_ref().map(AsRef::as_ref);
-            let is_salted = options.partition.is_none()
-                && key.is_some_and(|key| shared.client.config.salted_keys.iter().any(|salted| salted == key));
-            let record = Outgoing { key, value, timestamp: options.timestamp.unwrap_or_else(now), options, is_salted };
-            if is_salted {
-                return Box::pin(shared.append_salted(topic, &record)).await;
-            }
-            match shared.append(topic, &record, false) {
-                Ok(delivery) => Ok(delivery),
-                Err(refusal) => Box::pin(shared.append_later(topic, &record, refusal)).await,
-            }
-        }
+        self.handle.0.enqueue::<K, V>(self.topic, key, value, options)
     }
 
     /// Accepts this key's records again after one of them failed.
@@ -177,16 +173,7 @@ impl<K: Format, V: Format> Producer<K, V> {
     /// Sends what is buffered and waits for its results. The error is that of the first accepted record that has
     /// failed since the last flush.
     pub async fn flush(&self) -> Result<(), SendError> {
-        let shared = &self.handle.0;
-        let end = shared.buffer.lock().flush();
-        shared.wake.notify_one();
-        loop {
-            let progress = shared.progress.notified();
-            if let Some(mut buffer) = Some(shared.buffer.lock()).filter(|buffer| buffer.is_settled_below(end)) {
-                return buffer.failure.take().map_or(Ok(()), Err);
-            }
-            progress.await;
-        }
+        self.handle.0.flush().await
     }
 
     /// Refuses further records, from clones too, and flushes. It takes at most about `delivery.timeout.ms`.
@@ -203,6 +190,46 @@ impl<K, V> Clone for Producer<K, V> {
 }
 
 impl Shared {
+    #[inline]
+    fn enqueue<'a, K: Format, V: Format>(
+        &'a self,
+        topic: usize,
+        key: K::Input<'a>,
+        value: V::Input<'a>,
+        options: &'a Options<'a>,
+    ) -> impl Future<Output = Result<Delivery, SendError>> + Send + 'a {
+        let (key, value) = (K::encode(key), V::encode(value));
+        async move {
+            let unencodable = |key, cause: &crate::FormatError| {
+                self.buffer.lock().reject(topic, key, Error::Encode(cause.to_string()))
+            };
+            let key = key.as_ref().map_err(|cause| unencodable(None, cause))?.as_ref().map(AsRef::as_ref);
+            let value = value.as_ref().map_err(|cause| unencodable(key, cause))?.as_ref().map(AsRef::as_ref);
+            let is_salted = options.partition.is_none()
+                && key.is_some_and(|key| self.client.config.salted_keys.iter().any(|salted| salted == key));
+            let record = Outgoing { key, value, timestamp: options.timestamp.unwrap_or_else(now), options, is_salted };
+            if is_salted {
+                return Box::pin(self.append_salted(topic, &record)).await;
+            }
+            match self.append(topic, &record, false) {
+                Ok(delivery) => Ok(delivery),
+                Err(refusal) => Box::pin(self.append_later(topic, &record, refusal)).await,
+            }
+        }
+    }
+
+    async fn flush(&self) -> Result<(), SendError> {
+        let end = self.buffer.lock().flush();
+        self.wake.notify_one();
+        loop {
+            let progress = self.progress.notified();
+            if let Some(mut buffer) = Some(self.buffer.lock()).filter(|buffer| buffer.is_settled_below(end)) {
+                return buffer.failure.take().map_or(Ok(()), Err);
+            }
+            progress.await;
+        }
+    }
+
     fn append(&self, topic: usize, record: &Outgoing, has_turn: bool) -> Result<Delivery, Refusal> {
         let mut buffer = self.buffer.lock();
         if !has_turn && buffer.turns.is_taken(topic, record.key) {

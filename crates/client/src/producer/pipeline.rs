@@ -152,7 +152,10 @@ impl Pipeline {
             return Vec::new();
         };
         let outcome = if head.maybe_written { Outcome::Unknown } else { Outcome::NotWritten };
-        let may_rebuild = *own && !head.maybe_written;
+        // A transaction cannot change its epoch. It uses the sequences again, so none of them may still be on its way.
+        let rewound = Some(head.producer).filter(|producer| producer.transactional);
+        let is_contested = rewound.is_some() && self.attempts.iter().any(|attempt| attempt.maybe_written);
+        let may_rebuild = *own && !head.maybe_written && !is_contested;
         let (fate, cause) = match error.code() {
             _ if now >= later(head.batch.created, config.delivery_timeout) => {
                 (None, obstacle().unwrap_or_else(|| error.clone()).after(config.delivery_timeout))
@@ -161,7 +164,9 @@ impl Pipeline {
             Some(MessageTooLarge | RecordListTooLarge) if may_rebuild && head.batch.count > 1 => {
                 (Some(Fate::Halve), error.clone())
             }
-            Some(OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch) if may_rebuild => {
+            Some(OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch)
+                if may_rebuild && rewound.is_none() =>
+            {
                 (Some(Fate::Requeue), error.clone())
             }
             _ if head.tries > config.retries && head.maybe_written => (None, error.clone()),
@@ -172,7 +177,8 @@ impl Pipeline {
         // Behind a gap in the sequence nothing can have been written.
         let behind_gap = self.next.is_some() && !head.maybe_written;
         // A new epoch fences whatever of the old one is still on its way.
-        self.next = self.next.map(|next| Producer { epoch: next.epoch.saturating_add(1), base_sequence: 0, ..next });
+        let bumped = self.next.map(|next| Producer { epoch: next.epoch.saturating_add(1), base_sequence: 0, ..next });
+        self.next = rewound.or(bumped);
         let fates = self.attempts.drain(..).map(|attempt| {
             let unknown = attempt.maybe_written && !behind_gap;
             let follower = || if unknown { Fate::Fail(Outcome::Unknown, cause.clone()) } else { Fate::Requeue };
@@ -204,6 +210,10 @@ fn precedes_append(code: ErrorCode) -> bool {
             | OutOfOrderSequenceNumber
             | UnknownProducerId
             | InvalidProducerEpoch
+            | ProducerFenced
+            | ConcurrentTransactions
+            | InvalidTxnState
+            | TransactionAbortable
             | TopicAuthorizationFailed
             | ClusterAuthorizationFailed
             | PolicyViolation

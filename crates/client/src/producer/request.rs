@@ -22,6 +22,7 @@ pub(super) struct Sealed<'a> {
 pub(super) fn encode(
     config: &Config,
     client_id: &StrBytes,
+    transactional_id: Option<&str>,
     id: i32,
     version: i16,
     batches: &[Sealed],
@@ -38,7 +39,7 @@ pub(super) fn encode(
         .with_client_id(Some(client_id.clone()))
         .encode(&mut out.pending, ProduceRequest::header_version(version))
         .map_err(|cause| Error::Encode(cause.to_string()))?;
-    out.string(None); // the transactional id
+    out.string(transactional_id);
     out.pending.put_i16(config.acks as i16);
     out.pending.put_i32(millis(config.request_timeout));
     let topics = batches.chunk_by(|one, other| one.topic == other.topic);
@@ -127,11 +128,13 @@ mod tests {
             },
         );
         for (version, acks) in (3..=12).flat_map(|version| [(version, Acks::All), (version, Acks::None)]) {
-            let ours = encode(&Config::default().acks(acks), &"me".into(), 5, version, &batches).unwrap().concat();
+            let name = (version % 2 == 0).then_some("teller");
+            let ours =
+                encode(&Config::default().acks(acks), &"me".into(), name, 5, version, &batches).unwrap().concat();
             let (_, request) = frame::decode_request::<ProduceRequest>(ours[4..].to_vec().into(), version).unwrap();
             let mut theirs = Vec::new();
             frame::encode_request(&mut theirs, 5, &"me".into(), version, &request).unwrap();
-            assert!(ours == theirs);
+            assert!(ours == theirs && request.transactional_id.as_ref().map(|id| id.as_str()) == name);
             let decoded = request.topic_data.iter().flat_map(|topic| {
                 topic.partition_data.iter().map(|data| {
                     let tag = data.unknown_tagged_fields.get(&PLACED_UNDER_TAG).map(|tag| tag.to_vec());

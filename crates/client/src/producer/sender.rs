@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use ordlog_protocol::StrBytes;
 use ordlog_protocol::batch::Producer;
 use ordlog_protocol::messages::{InitProducerIdRequest, ProduceRequest, ProduceResponse};
 use tokio::task::JoinSet;
@@ -29,6 +30,8 @@ pub(super) struct Sender {
     identifying: JoinSet<Result<Producer>>,
     identity_failures: usize,
     names: Vec<Arc<str>>,
+    /// The transactional id, and the newest version of Produce that its protocol allows.
+    transactional: Option<(StrBytes, i16)>,
 }
 
 struct Links {
@@ -92,7 +95,10 @@ async fn next_answer(nodes: &mut BTreeMap<i32, Link>) -> (i32, Vec<Parcel>, Resu
 impl Sender {
     pub fn new(shared: Arc<Shared>) -> Self {
         let client = &shared.client;
+        let transactional =
+            shared.buffer.lock().transaction.as_ref().map(|open| (open.id.clone(), open.dialect.produce));
         Self {
+            transactional,
             dispatcher: Dispatcher::new(&client.config),
             links: Links { client: client.clone(), nodes: BTreeMap::new(), connecting: JoinSet::new() },
             metadata: Refresher::new(client.clone(), client.config.auto_create_topics),
@@ -116,7 +122,7 @@ impl Sender {
 
     /// `None` once the producer is closed and every record has its result.
     fn plan(&mut self) -> Option<Plan> {
-        let Shared { client, buffer, progress, .. } = &*self.shared;
+        let Shared { client, buffer, progress, enrol, .. } = &*self.shared;
         let mut buffer = buffer.lock();
         let before = buffer.bytes;
         let plan = self.dispatcher.plan(&client.config, &mut buffer, &mut self.links, Instant::now());
@@ -126,6 +132,9 @@ impl Sender {
         self.names.extend(buffer.topics[self.names.len()..].iter().map(|topic| topic.name.clone()));
         if std::mem::take(&mut buffer.wants_metadata) || plan.lacks_metadata {
             self.metadata.hurry();
+        }
+        if plan.lacks_enrolment {
+            enrol.notify_one();
         }
         if plan.lacks_identity && self.identifying.is_empty() {
             self.identifying.spawn(identify(client.clone(), self.identity_failures));
@@ -205,8 +214,9 @@ impl Sender {
         let time_left = later(oldest, config.delivery_timeout).saturating_duration_since(Instant::now());
         let timeout = config.request_timeout.min(time_left.max(LAST_CHANCE));
         let connection = self.links.nodes.get(&node).and_then(|link| link.connection.as_ref()).ok_or(Error::Closed)?;
-        let version = connection.version::<ProduceRequest>()?;
-        let encode = |id| request::encode(config, &connection.client_id, id, version, &batches);
+        let (name, newest) = self.transactional.as_ref().map(|(name, newest)| (name.as_str(), *newest)).unzip();
+        let version = connection.version::<ProduceRequest>()?.min(newest.unwrap_or(i16::MAX));
+        let encode = |id| request::encode(config, &connection.client_id, name, id, version, &batches);
         connection.submit(version, timeout, (config.acks == Acks::None).then(ProduceResponse::default), encode)
     }
 
