@@ -35,6 +35,8 @@ pub struct Topic {
     pub info: Arc<TopicInfo>,
     /// The offsets that each partition holds, if its leader answered.
     pub kept: Vec<Option<Range<i64>>>,
+    /// By partition, the offset from which on there are only transaction markers, where a group is close to it.
+    markers: BTreeMap<i32, i64>,
 }
 
 pub struct Group {
@@ -65,8 +67,9 @@ impl Survey {
             }
             _ => infos = admin.topics().await?,
         }
-        let unmeasured =
-            |info: Arc<TopicInfo>| (info.name.clone(), Topic { kept: vec![None; info.partitions.len()], info });
+        let unmeasured = |info: Arc<TopicInfo>| {
+            (info.name.clone(), Topic { kept: vec![None; info.partitions.len()], markers: BTreeMap::new(), info })
+        };
         let (mut topics, mut groups): (BTreeMap<_, _>, _) =
             (infos.into_iter().map(unmeasured).collect(), BTreeMap::new());
 
@@ -95,7 +98,14 @@ impl Survey {
         let (brokers, growths) = tokio::try_join!(admin.brokers(), admin.growths(None))?;
         let surveyed = |grown: Vec<TopicGrowth>| grown.into_iter().filter(|it| topics.contains_key(&*it.topic));
         let growths = growths.map(|grown| surveyed(grown).map(|topic| (topic.topic.clone(), topic)).collect());
-        Ok(Self { at_ms, brokers, topics, groups, growths, failures })
+        let mut survey = Self { at_ms, brokers, topics, groups, growths, failures };
+        let places =
+            survey.groups.values().flat_map(|group| survey.places(group)).filter(|(_, _, lag)| lag.behind() > 0);
+        let lags: Vec<_> = places.map(|(name, index, lag)| (TopicPartition::new(name.clone(), index), lag)).collect();
+        for (id, first) in admin.closing_markers(lags).await {
+            survey.topics.entry(id.topic).and_modify(|topic| _ = topic.markers.insert(id.partition, first));
+        }
+        Ok(survey)
     }
 
     /// Fails if any group is left out.
@@ -123,8 +133,11 @@ impl Survey {
 
     pub fn places_in<'a>(&'a self, group: &'a Group, topic: &str) -> impl Iterator<Item = (i32, Lag)> + use<'a> {
         let both = group.commits.get(topic).zip(self.topics.get(topic)).into_iter();
-        let places = both.flat_map(|(commits, topic)| commits.iter().zip(&topic.kept).zip(0..));
-        places.filter_map(|((&committed, kept), index)| Some((index, Lag::new(committed, kept.clone()?))))
+        both.flat_map(|(commits, topic)| {
+            commits.iter().zip(&topic.kept).zip(0..).filter_map(|((&committed, kept), index)| {
+                Some((index, Lag::new(committed, kept.clone()?).with_markers_from(topic.markers.get(&index).copied())))
+            })
+        })
     }
 
     pub fn lag(&self, group: &Group) -> i64 {

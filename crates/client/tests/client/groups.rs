@@ -1,116 +1,60 @@
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use ordlog_client::*;
 use ordlog_protocol::messages::ApiKey;
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::member::{Member, next_revocation, settle};
+use crate::protocols::under_each_group_protocol;
 use crate::proxy::Fault;
 use crate::rig::*;
 
-/// A consumer that polls in a task, finishes everything, and notes what it sees.
-struct Member {
-    seen: Arc<Mutex<Seen>>,
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<Result<()>>,
-}
+under_each_group_protocol!(
+    members_come_and_go_without_loss_or_repeat,
+    a_revocation_waits_for_its_holder_and_commits_what_was_finished_meanwhile,
+    a_member_that_stops_polling_loses_its_partitions_and_comes_back,
+    a_pattern_takes_in_a_new_topic_and_a_new_subscription_lets_go,
+);
 
-#[derive(Default)]
-struct Seen {
-    owned: BTreeSet<i32>,
-    revoked: Vec<i32>,
-    lost: Vec<i32>,
-    values: Vec<i64>,
-}
-
-impl Member {
-    fn start(mut consumer: NumberConsumer) -> Self {
-        let (seen, (stop, mut stopped)) = (Arc::<Mutex<Seen>>::default(), oneshot::channel());
-        let (in_listener, in_task) = (seen.clone(), seen.clone());
-        consumer.on_rebalance(move |rebalance| {
-            let Seen { owned, revoked, lost, .. } = &mut *in_listener.lock();
-            let (gone, partitions) = match rebalance {
-                Rebalance::Assigned(partitions) => return owned.extend(partitions.iter().map(|id| id.partition)),
-                Rebalance::Revoking(revocation) => (revoked, &revocation.partitions),
-                Rebalance::Lost(partitions) => (lost, partitions),
-            };
-            gone.extend(partitions.iter().map(|id| owned.take(&id.partition).unwrap()));
-        });
-        let task = tokio::spawn(async move {
-            loop {
-                let records = tokio::select! {
-                    records = consumer.poll() => records?,
-                    _ = &mut stopped => return consumer.close().await,
-                };
-                in_task.lock().values.extend(records.iter().map(|record| record.value().unwrap()));
-                records.finish();
-                consumer.commit().await?;
-            }
-        });
-        Self { seen, stop, task }
-    }
-
-    fn owned(&self) -> Vec<i32> {
-        self.seen.lock().owned.iter().copied().collect()
-    }
-
-    async fn close(self) {
-        drop(self.stop);
-        soon(self.task).await.unwrap().unwrap();
-    }
-}
-
-/// Waits until the members own this many partitions, in some order, and checks all along that none has two owners.
-async fn settle(members: &[&Member], expected: &[usize]) {
-    eventually(async || {
-        let shares: Vec<_> = members.iter().map(|member| member.owned()).collect();
-        assert_eq!(BTreeSet::from_iter(shares.concat()).len(), shares.concat().len(), "{shares:?}");
-        let mut sizes: Vec<_> = shares.iter().map(Vec::len).collect();
-        sizes.sort();
-        sizes == expected
-    })
-    .await;
+async fn members_come_and_go_without_loss_or_repeat(protocol: GroupProtocol) {
+    come_and_go(&Rig::speaking(protocol, 4).await, false).await;
 }
 
 #[tokio::test]
 async fn every_assignor_shares_partitions_and_hands_them_over_without_loss_or_repeat() {
     for assignor in Assignor::ALL {
-        let rig = Rig::new(4).await;
-        let (mut members, mut records) = (Vec::new(), Vec::new());
-        for (round, expected) in
-            [&[4][..], &[2, 2], &[1, 1, 2], &[1, 1, 1, 1], &[0, 1, 1, 1, 1]].into_iter().enumerate()
-        {
-            members.push(Member::start(rig.consumer(|config| config.assignors(vec![assignor]))));
-            records.push(members[round].seen.clone());
-            rig.write(round as i32 % 4, round as i64 * 10..round as i64 * 10 + 10).await;
-            settle(&members.iter().collect::<Vec<_>>(), expected).await;
-            if round == 1 && assignor != Assignor::CooperativeSticky {
-                assert_eq!(
-                    members[0].seen.lock().revoked[..4],
-                    [0, 1, 2, 3],
-                    "an eager rebalance stops every partition"
-                );
-            }
-        }
-        for member in members.split_off(2) {
-            member.close().await;
-        }
-        settle(&[&members[0], &members[1]], &[2, 2]).await;
-        let values = || records.iter().flat_map(|seen| seen.lock().values.clone()).collect::<Vec<_>>();
-        eventually(async || values().len() >= 50).await;
-        assert!(values().len() == 50 && BTreeSet::from_iter(values()).into_iter().eq(0..50), "{assignor:?}");
+        let rig = Rig::new(4).await.configured(|config| config.assignors(vec![assignor]));
+        come_and_go(&rig, assignor != Assignor::CooperativeSticky).await;
     }
+}
+
+async fn come_and_go(rig: &Rig, is_eager: bool) {
+    let (mut members, mut records) = (Vec::new(), Vec::new());
+    for (round, expected) in [&[4][..], &[2, 2], &[1, 1, 2], &[1, 1, 1, 1], &[0, 1, 1, 1, 1]].into_iter().enumerate() {
+        members.push(Member::start(rig.consumer(|config| config)));
+        records.push(members[round].seen.clone());
+        rig.write(round as i32 % 4, round as i64 * 10..round as i64 * 10 + 10).await;
+        settle(&members.iter().collect::<Vec<_>>(), expected).await;
+        if round == 1 && is_eager {
+            assert_eq!(members[0].seen.lock().revoked[..4], [0, 1, 2, 3], "an eager rebalance stops every partition");
+        }
+    }
+    for member in members.split_off(2) {
+        member.close().await;
+    }
+    settle(&[&members[0], &members[1]], &[2, 2]).await;
+    let values = || records.iter().flat_map(|seen| seen.lock().values.clone()).collect::<Vec<_>>();
+    eventually(async || values().len() >= 50).await;
+    assert!(values().len() == 50 && BTreeSet::from_iter(values()).into_iter().eq(0..50));
 }
 
 #[tokio::test]
 async fn partitions_that_stay_never_pause_in_a_cooperative_rebalance() {
-    let rig = Rig::new(4).await;
+    let rig = Rig::speaking(GroupProtocol::Classic, 4).await;
     let steady = Member::start(rig.consumer(|config| config));
     settle(&[&steady], &[4]).await;
     let (client, proxy) = rig.proxied().await;
+    let client = client.with(|config| config.group_protocol(GroupProtocol::Classic));
     let slow = Member::start(client.consumer(&rig.topic, &rig.group).unwrap());
     settle(&[&steady, &slow], &[2, 2]).await;
     steady.seen.lock().revoked.clear();
@@ -137,19 +81,32 @@ async fn partitions_that_stay_never_pause_in_a_cooperative_rebalance() {
     assert!(before.contains(&kept) && seen.revoked.len() == 1 && seen.revoked[0] != kept && seen.lost.is_empty());
 }
 
+async fn a_revocation_waits_for_its_holder_and_commits_what_was_finished_meanwhile(protocol: GroupProtocol) {
+    let rig = Rig::speaking(protocol, 2).await;
+    let (mut first, mut in_hand) = (rig.consumer(|config| config.max_poll_records(1)), Vec::new());
+    for partition in 0..2 {
+        rig.write(partition, 0..1).await;
+        in_hand.push(soon(first.poll()).await.unwrap());
+    }
+    let second = Member::start(rig.consumer(|config| config));
+    let revocation = next_revocation(&mut first).await;
+    assert_quiet(&mut first).await;
+    assert!(second.owned().is_empty());
+    in_hand.iter().for_each(Records::finish);
+    let moved = revocation.partitions[0].partition;
+    drop(revocation);
+    eventually(async || second.owned() == [moved]).await;
+    assert_eq!(rig.committed(moved).await, Some(1));
+}
+
 #[tokio::test]
-async fn a_revocation_waits_for_its_holder_and_commits_what_was_finished_meanwhile() {
-    let rig = Rig::new(1).await;
+async fn an_eager_revocation_holds_up_the_whole_group() {
+    let rig = Rig::new(1).await.configured(|config| config.assignors(vec![Assignor::Range]));
     rig.write(0, 0..1).await;
-    let eager = |config: Config| config.assignors(vec![Assignor::Range]);
-    let mut first = rig.consumer(eager);
+    let mut first = rig.consumer(|config| config);
     let in_hand = soon(first.poll()).await.unwrap();
-    let second = Member::start(rig.consumer(eager));
-    let revocation = loop {
-        if let Event::Rebalance(Rebalance::Revoking(revocation)) = soon(first.next_event()).await.unwrap() {
-            break revocation;
-        }
-    };
+    let second = Member::start(rig.consumer(|config| config));
+    let revocation = next_revocation(&mut first).await;
     assert_quiet(&mut first).await;
     assert!(second.owned().is_empty());
     in_hand.finish();
@@ -157,9 +114,32 @@ async fn a_revocation_waits_for_its_holder_and_commits_what_was_finished_meanwhi
     eventually(async || rig.committed(0).await == Some(1)).await;
 }
 
-#[tokio::test]
-async fn a_member_that_stops_polling_loses_its_partitions_and_comes_back() {
-    let rig = Rig::new(1).await;
+async fn a_pattern_takes_in_a_new_topic_and_a_new_subscription_lets_go(protocol: GroupProtocol) {
+    let rig = Rig::speaking(protocol, 1).await;
+    let client = rig.client.with(|config| config.group_id(Some(rig.group.clone())).metadata_max_age(millis(100)));
+    let pattern = Subscription::pattern(&format!("{}.*", rig.topic.name())).unwrap();
+    let mut consumer: NumberConsumer = client.subscribe(pattern).unwrap();
+    rig.write(0, 0..1).await;
+    assert_eq!(take(&mut consumer, 1).await, [0]);
+    let later = Numbers::new(format!("{}-later", rig.topic.name()));
+    client.admin().create_topic(&NewTopic::new(later.name()).partitions(1)).await.unwrap();
+    client.producer(&later).unwrap().send("key", 1).await.unwrap();
+    assert_eq!(take(&mut consumer, 1).await, [1]);
+
+    let members = async || client.admin().group(&rig.group).await.unwrap().members;
+    consumer.subscribe(Subscription::topics([later.name()])).unwrap();
+    eventually(async || {
+        timeout(millis(10), consumer.poll()).await.ok();
+        members().await.iter().any(|member| member.partitions == [later.partition(0)].into())
+    })
+    .await;
+    assert_eq!(rig.committed(0).await, Some(1));
+    consumer.unsubscribe().unwrap();
+    eventually(async || timeout(millis(10), consumer.poll()).await.is_err() && members().await.is_empty()).await;
+}
+
+async fn a_member_that_stops_polling_loses_its_partitions_and_comes_back(protocol: GroupProtocol) {
+    let rig = Rig::speaking(protocol, 1).await;
     rig.write(0, 0..3).await;
     let mut stuck = rig.consumer(|config| config.max_poll_interval(millis(1500)).max_poll_records(1));
     take(&mut stuck, 1).await;
@@ -176,7 +156,7 @@ async fn a_member_that_stops_polling_loses_its_partitions_and_comes_back() {
 
 #[tokio::test]
 async fn a_member_cut_off_from_its_coordinator_stops_reading_and_only_its_partitions_move() {
-    let rig = Rig::new(4).await;
+    let rig = Rig::speaking(GroupProtocol::Classic, 4).await;
     let (client, proxy) = rig.proxied().await;
     let survivor = Member::start(rig.consumer(|config| config));
     let cut_off = Member::start(
@@ -211,7 +191,7 @@ async fn a_static_member_restarts_without_a_rebalance_and_fences_its_double() {
 
 #[tokio::test]
 async fn a_group_with_other_assignors_is_a_clear_error() {
-    let rig = Rig::new(1).await;
+    let rig = Rig::speaking(GroupProtocol::Classic, 1).await;
     let eager = Member::start(rig.consumer(|config| config.assignors(vec![Assignor::Range])));
     settle(&[&eager], &[1]).await;
     let error = soon(rig.consumer(|config| config).poll()).await.unwrap_err();

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ordlog_client::*;
 use tokio::time::sleep;
 
+use crate::protocols::under_each_group_protocol;
 use crate::rig::*;
 
 const KEYS: usize = 100;
@@ -31,8 +32,8 @@ async fn write_rounds(producer: Producer<String, i64>, name: usize, stop: Arc<At
 
 type Places = BTreeMap<String, Vec<(i64, Position)>>;
 
-async fn keys_stay_in_order(counts: &[i32]) {
-    let rig = Rig::new(12).await;
+async fn keys_stay_in_order(protocol: GroupProtocol, counts: &[i32]) {
+    let rig = Rig::speaking(protocol, 12).await;
     if !rig.is_ordlog().await {
         return;
     }
@@ -88,17 +89,18 @@ async fn keys_stay_in_order(counts: &[i32]) {
 
 #[tokio::test]
 async fn a_lagging_group_reads_live_keys_in_order_from_12_to_16() {
-    keys_stay_in_order(&[16]).await;
+    keys_stay_in_order(GroupProtocol::Auto, &[16]).await;
 }
 
 #[tokio::test]
 async fn a_lagging_group_reads_live_keys_in_order_from_12_to_13() {
-    keys_stay_in_order(&[13]).await;
+    keys_stay_in_order(GroupProtocol::Auto, &[13]).await;
 }
 
-#[tokio::test]
-async fn a_lagging_group_reads_live_keys_in_order_through_two_growths() {
-    keys_stay_in_order(&[13, 17]).await;
+under_each_group_protocol!(a_lagging_group_reads_live_keys_in_order_through_two_growths);
+
+async fn a_lagging_group_reads_live_keys_in_order_through_two_growths(protocol: GroupProtocol) {
+    keys_stay_in_order(protocol, &[13, 17]).await;
 }
 
 #[tokio::test]

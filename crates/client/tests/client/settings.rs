@@ -42,3 +42,15 @@ async fn idempotence_is_never_given_up_silently() {
         assert!(client.producer(&rig.topic).err().unwrap().to_string().contains("enable.idempotence=false"));
     }
 }
+
+#[tokio::test]
+async fn an_assignor_that_the_protocol_would_ignore_is_refused() {
+    let rig = Rig::new(1).await;
+    for (protocol, name, value) in
+        [("consumer", "partition.assignment.strategy", "range"), ("classic", "group.remote.assignor", "uniform")]
+    {
+        let client =
+            rig.client.with(|config| config.set("group.protocol", protocol).unwrap().set(name, value).unwrap());
+        assert!(client.consumer(&rig.topic, &rig.group).err().unwrap().to_string().contains(name));
+    }
+}

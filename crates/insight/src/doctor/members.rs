@@ -61,7 +61,10 @@ fn uneven_assignment(group: &Group) -> Option<Finding> {
         counted(topics.len(), "topic")
     )])
     .culprits(members.into_iter().filter(|member| member.partitions.len() == most).map(culprit))
-    .cure(format!("Set {COOPERATIVE}."));
+    .cure(match group.info.is_server_assigned {
+        true => "Set group.remote.assignor=uniform.".to_owned(),
+        false => format!("Set {COOPERATIVE}."),
+    });
     Some(finding)
 }
 
@@ -118,6 +121,10 @@ fn repeated_rebalances(group: &Group, rebalances: &[RebalanceReport]) -> Option<
         _ if last.cause == Cause::TooSlow || last.detail.contains("poll") => {
             "A member takes too long between polls: lower max.poll.records, or raise max.poll.interval.ms."
         }
+        Cause::SessionExpired if group.info.is_server_assigned => {
+            "A member keeps dying or freezing: look at its log and its memory, and raise the brokers' \
+             group.consumer.session.timeout.ms above its longest pause."
+        }
         Cause::SessionExpired => {
             "A member keeps dying or freezing: look at its log and its memory, and raise session.timeout.ms above its \
              longest pause."
@@ -149,7 +156,8 @@ fn eager_rebalances(group: &Group, rebalances: &[RebalanceReport], window: Durat
             harmful.push(report);
         }
     }
-    let last = harmful.last().filter(|last| last.assignor == group.info.assignor)?;
+    // A group that has since converted may still use an assignor of the same name.
+    let last = harmful.last().filter(|last| last.assignor == group.info.assignor && !group.info.is_server_assigned)?;
     let longest = harmful.iter().filter_map(|report| report.unowned_ms).max();
     let lasting = longest.map_or(String::new(), |ms| format!(", for up to {}", duration(ms as f64 / 1000.0)));
     let summary = format!("Each rebalance stops all of group {}", group.name);

@@ -116,7 +116,7 @@ impl Assessment {
         let reading = offsets_log::read(client, &names, now_ms - 2 * window_ms, |group, at_ms, entry| {
             let Some(found) = self.groups.get_mut(group) else { return };
             match entry {
-                Entry::Membership(_) => _ = found.first_membership_ms.get_or_insert(at_ms),
+                Entry::Generation(_) | Entry::Change { .. } => _ = found.first_membership_ms.get_or_insert(at_ms),
                 Entry::Commit { topic, partition, offset } => {
                     if let Some(detail) = found.topics.get_mut(topic).and_then(|topic| topic.get_mut(&partition)) {
                         detail.trail.push(at_ms, offset, now_ms - window_ms, window_ms);

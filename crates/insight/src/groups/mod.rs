@@ -3,6 +3,7 @@
 mod lag;
 mod offsets_log;
 pub mod rebalances;
+mod targets;
 mod unread;
 mod verdict;
 

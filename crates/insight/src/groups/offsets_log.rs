@@ -16,8 +16,13 @@ pub enum Entry<'a> {
         partition: i32,
         offset: i64,
     },
-    /// The record of a classic group's generation, or nothing for a change in a group of another kind.
-    Membership(Option<&'a [u8]>),
+    /// The record of a classic group's generation.
+    Generation(&'a [u8]),
+    /// A change in a group of another kind. A record without a value deletes its key.
+    Change {
+        key: &'a [u8],
+        value: Option<&'a [u8]>,
+    },
 }
 
 /// Gives `each` the entries of these groups with their times, in order for each group. Tells from when on it has read
@@ -42,17 +47,18 @@ pub async fn read<'a>(
     }
     let scanning = client.scan(extents, |record| {
         covered_ms.entry(record.partition()).or_default().get_or_insert(record.timestamp());
-        let Some((key, value)) = record.raw_key().zip(record.raw_value()) else { return Step::Next };
+        let (Some(key), value) = (record.raw_key(), record.raw_value()) else { return Step::Next };
         let Some(&group) = Key::group_in(key).and_then(|group| groups.get(group)) else { return Step::Next };
-        let entry = match Key::parse(key) {
+        let entry = match (Key::parse(key), value) {
             // Every version of a commit has the offset after the version.
-            Ok(Key::Offset { topic, partition, .. })
+            (Ok(Key::Offset { topic, partition, .. }), Some(value))
                 if let Some(offset) = value.get(2..).and_then(<[u8]>::first_chunk) =>
             {
                 Entry::Commit { topic, partition, offset: i64::from_be_bytes(*offset) }
             }
-            Ok(Key::Group(_)) => Entry::Membership(Some(value)),
-            _ => Entry::Membership(None),
+            (Ok(Key::Group(_)), Some(value)) => Entry::Generation(value),
+            (Ok(Key::Offset { .. } | Key::Group(_)), _) => return Step::Next,
+            _ => Entry::Change { key, value },
         };
         each(group, record.timestamp(), entry);
         Step::Next

@@ -7,7 +7,16 @@ use ordlog_client::{Cause, Client, ErrorCode, Move, RebalanceReport, Result, Tri
 use ordlog_coordinator::{Chronicle, GroupRecord, History};
 
 use super::offsets_log::{self, Entry};
+use super::targets::Targets;
 use crate::words::ranges;
+
+#[derive(Default)]
+struct Story {
+    chronicle: Chronicle,
+    targets: Targets,
+    history: History,
+    was_running: bool,
+}
 
 /// Those that ended since then, oldest first. Apache Kafka keeps only each generation's members, and only until it
 /// compacts them, so there nothing is known of why a member went or how long anything took.
@@ -16,28 +25,24 @@ pub async fn of(client: &Client, groups: &[&str], since_ms: i64) -> Result<BTree
     if let Some(rebalances) = client.admin().rebalances(only, since_ms).await? {
         return Ok(rebalances);
     }
-    let mut stories = HashMap::<_, (Chronicle, History, bool)>::default();
+    let names = client.admin().topics().await?.iter().map(|topic| (topic.id, topic.name.clone())).collect();
+    let mut stories = HashMap::<_, Story>::default();
     let groups: HashSet<_> = groups.iter().copied().collect();
     let reading = offsets_log::read(client, &groups, since_ms, |group, at_ms, entry| {
-        let (chronicle, history, was_running) = stories.entry(group).or_default();
-        match entry {
-            Entry::Commit { .. } => *was_running = true,
-            Entry::Membership(value) => {
-                let record = value.and_then(|value| GroupRecord::parse(value).ok());
-                record
-                    .and_then(|it| chronicle.infer(at_ms, it, *was_running))
-                    .into_iter()
-                    .for_each(|it| history.push(it));
+        let Story { chronicle, targets, history, was_running } = stories.entry(group).or_default();
+        let report = match entry {
+            Entry::Commit { .. } => return *was_running = true,
+            Entry::Generation(value) => {
+                GroupRecord::parse(value).ok().and_then(|it| chronicle.infer(at_ms, it, *was_running))
             }
-        }
+            Entry::Change { key, value } => targets.read(at_ms, key, value, &names),
+        };
+        report.into_iter().for_each(|report| history.push(report));
     });
     match reading.await {
         // Kafka creates the topic for its first group.
         Err(error) if error.code() != Some(ErrorCode::UnknownTopicOrPartition) => Err(error),
-        _ => Ok(stories
-            .into_iter()
-            .map(|(group, (_, history, _))| (group.to_owned(), history.since(since_ms)))
-            .collect()),
+        _ => Ok(stories.into_iter().map(|(group, story)| (group.to_owned(), story.history.since(since_ms))).collect()),
     }
 }
 
@@ -76,7 +81,7 @@ pub fn moves(report: &RebalanceReport) -> Vec<String> {
     report.moves.iter().map(line).chain((more > 0).then(|| format!("and {more} more"))).collect()
 }
 
-/// A member id ends in a UUID, whose first part is enough to tell members apart.
+/// Most member ids end in a UUID, whose first part is enough to tell members apart.
 pub fn short_id(member_id: &str) -> &str {
     let uuid = member_id.len().checked_sub(36).and_then(|start| member_id.get(start..));
     if uuid.is_some_and(|uuid| uuid::Uuid::try_parse(uuid).is_ok()) {

@@ -1,7 +1,13 @@
-use ordlog_client::{Commit, Consumer};
+use ordlog_client::{Commit, Consumer, GroupProtocol};
 use tokio::time::sleep;
 
 use super::*;
+use crate::protocols::under_each_group_protocol;
+
+under_each_group_protocol!(
+    members_that_come_and_go_neither_repeat_nor_reorder,
+    a_revoked_handler_is_cancelled_and_gives_up_its_place
+);
 
 #[tokio::test]
 async fn the_next_owner_repeats_nothing_and_another_client_skips_nothing() {
@@ -21,9 +27,8 @@ async fn the_next_owner_repeats_nothing_and_another_client_skips_nothing() {
     assert!(["a", "b", "c"].iter().all(|key| seen.of(key) == all(0..100)));
 }
 
-#[tokio::test]
-async fn members_that_come_and_go_neither_repeat_nor_reorder() {
-    let (rig, keys, seen) = (Rig::new(6).await, many_keys(50), Seen::default());
+async fn members_that_come_and_go_neither_repeat_nor_reorder(protocol: GroupProtocol) {
+    let (rig, keys, seen) = (Rig::speaking(protocol, 6).await, many_keys(50), Seen::default());
     let start = || {
         seen.watch(rig.processor().concurrency(8).retry(quickly(100)), async |_| {
             sleep(millis(fastrand::u64(0..8))).await;
@@ -78,9 +83,8 @@ async fn a_newer_commit_is_refused_and_left_alone() {
     assert_eq!((seen.count(), &rig.client.admin().committed(&rig.group).await.unwrap()[&id]), (0, &commit));
 }
 
-#[tokio::test]
-async fn a_revoked_handler_is_cancelled_and_gives_up_its_place() {
-    let (rig, seen, held) = (Rig::new(2).await, Seen::default(), Arc::new(()));
+async fn a_revoked_handler_is_cancelled_and_gives_up_its_place(protocol: GroupProtocol) {
+    let (rig, seen, held) = (Rig::speaking(protocol, 2).await, Seen::default(), Arc::new(()));
     rig.write(0, 0..1).await;
     rig.write(1, 0..1).await;
     let (handed, calls) = (Arc::downgrade(&held), std::sync::atomic::AtomicUsize::new(0));

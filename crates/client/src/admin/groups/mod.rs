@@ -1,3 +1,5 @@
+mod markers;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
@@ -28,6 +30,8 @@ pub struct GroupSummary {
 pub struct GroupInfo {
     pub state: String,
     pub assignor: String,
+    /// Whether it runs under `group.protocol=consumer` (KIP-848).
+    pub is_server_assigned: bool,
     pub members: Vec<MemberInfo>,
 }
 
@@ -58,16 +62,25 @@ pub struct Lag {
     pub committed: Option<i64>,
     pub start: i64,
     pub end: i64,
+    /// From here to the end there are only transaction markers.
+    markers_from: i64,
 }
 
 impl Lag {
     pub fn new(committed: Option<i64>, kept: std::ops::Range<i64>) -> Self {
-        Self { committed, start: kept.start, end: kept.end }
+        Self { committed, start: kept.start, end: kept.end, markers_from: kept.end }
     }
 
-    /// The offsets from the commit to the end, or all that the partition keeps if there is no commit.
+    #[must_use]
+    pub fn with_markers_from(self, offset: Option<i64>) -> Self {
+        Self { markers_from: offset.unwrap_or(self.end), ..self }
+    }
+
+    /// The offsets from the commit to the end, or all that the partition keeps if there is no commit. It is 0 when
+    /// only transaction markers are left.
     pub fn behind(&self) -> i64 {
-        self.end.saturating_sub(self.committed.unwrap_or(self.start)).max(0)
+        let next = self.committed.unwrap_or(self.start);
+        if next >= self.markers_from { 0 } else { self.end.saturating_sub(next).max(0) }
     }
 }
 
@@ -128,10 +141,12 @@ impl Admin {
             let connection = coordinator.connection().await?;
             let request = DescribeGroupsRequest::default().with_groups(vec![coordinator.group.clone()]);
             let group = connection.call(&request).await?.groups.pop().ok_or_else(|| connection.incomplete())?;
-            coordinator.check(group.error_code)?;
-            if group.group_state.as_str() == "Dead" {
+            if group.error_code == 0 && group.group_state.as_str() == "Dead"
+                || group.error_code == ErrorCode::GroupIdNotFound.code()
+            {
                 return describe_server_assigned(coordinator).await;
             }
+            coordinator.check(group.error_code)?;
             let members = group.members.into_iter().map(|member| MemberInfo {
                 id: member.member_id.to_string(),
                 instance_id: member.group_instance_id.map(|id| id.to_string()),
@@ -147,6 +162,7 @@ impl Admin {
             Ok(GroupInfo {
                 state: group.group_state.to_string(),
                 assignor: group.protocol_data.to_string(),
+                is_server_assigned: false,
                 members: members.collect(),
             })
         })
@@ -195,9 +211,12 @@ impl Admin {
             tokio::try_join!(self.offsets(partitions.clone(), Offset::Start), self.offsets(partitions, Offset::End))?;
         let lag = |((id, start), end): ((TopicPartition, i64), i64)| {
             let committed = commits.get(&id).map(|commit| commit.offset);
-            (id, Lag { committed, start, end })
+            (id, Lag::new(committed, start..end))
         };
-        Ok(starts.into_iter().zip(ends.into_values()).map(lag).collect())
+        let mut lags: BTreeMap<_, _> = starts.into_iter().zip(ends.into_values()).map(lag).collect();
+        let markers = self.closing_markers(lags.clone()).await;
+        lags.iter_mut().for_each(|(id, lag)| *lag = lag.with_markers_from(markers.get(id).copied()));
+        Ok(lags)
     }
 }
 
@@ -232,6 +251,7 @@ async fn describe_server_assigned(coordinator: &Coordinator) -> Result<GroupInfo
     Ok(GroupInfo {
         state: group.group_state.to_string(),
         assignor: group.assignor_name.to_string(),
+        is_server_assigned: true,
         members: members.collect(),
     })
 }
