@@ -22,7 +22,7 @@ pub use offsets::Offset;
 use ordlog_protocol::StrBytes;
 use ordlog_protocol::messages::TopicName;
 pub(crate) use pool::Pool;
-pub(crate) use retry::{PERSISTENT, backoff, later, retrying, sleep_until};
+pub(crate) use retry::{PERSISTENT, backoff, backoff_after, later, retrying, sleep_until};
 
 use crate::TopicPartition;
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::{Config, Error, Result};
+use crate::{Config, Error, ErrorCode, Result};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
@@ -25,7 +25,17 @@ pub(crate) async fn sleep_until(deadline: Option<Instant>) {
 
 /// The pause after `failures` failures in a row. It varies, so that clients do not return all at once.
 pub(crate) fn backoff(config: &Config, failures: usize) -> Duration {
-    let first = config.retry_backoff.clamp(Duration::from_millis(1), FOREVER);
+    backoff_from(config.retry_backoff, failures)
+}
+
+/// As [`backoff`], but shorter while a transaction waits for the markers of the one before, which take milliseconds.
+pub(crate) fn backoff_after(config: &Config, failures: usize, error: &Error) -> Duration {
+    let is_brief = error.code() == Some(ErrorCode::ConcurrentTransactions);
+    backoff_from(if is_brief { Duration::ZERO } else { config.retry_backoff }, failures)
+}
+
+fn backoff_from(first: Duration, failures: usize) -> Duration {
+    let first = first.clamp(Duration::from_millis(1), FOREVER);
     let doubled = first * (1 << failures.saturating_sub(1).min(10));
     doubled.min(MAX_BACKOFF.max(first)).mul_f64(0.8 + 0.4 * fastrand::f64())
 }
@@ -44,7 +54,7 @@ where
                 result => return result,
             }
             failures += 1;
-            sleep(backoff(config, failures)).await;
+            sleep(backoff_after(config, failures, &last)).await;
         }
     };
     let result = timeout_at(later(Instant::now(), config.api_timeout), attempts).await;

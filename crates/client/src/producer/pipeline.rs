@@ -12,7 +12,7 @@ use ordlog_protocol::extension::STALE_PLACEMENT;
 use tokio::time::Instant;
 
 use super::batch::Batch;
-use crate::net::{backoff, later};
+use crate::net::{backoff_after, later};
 use crate::{Config, Error, Outcome};
 
 /// After this long a broker may have forgotten the producer.
@@ -132,8 +132,9 @@ impl Pipeline {
         if oldest && attempt.is_stale(&error) && attempt.producer != Producer::ANONYMOUS {
             attempt.maybe_written = false;
         }
+        let pause = backoff_after(config, attempt.tries, &error);
         attempt.error = Some((error, oldest));
-        self.retry_at = Some(later(now, backoff(config, attempt.tries)));
+        self.retry_at = Some(later(now, pause));
         self.in_flight -= 1;
         self.proven_until = None;
     }

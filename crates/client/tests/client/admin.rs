@@ -1,5 +1,6 @@
 use ordlog_client::*;
 
+use crate::protocols::under_each_group_protocol;
 use crate::rig::*;
 
 #[tokio::test]
@@ -35,9 +36,10 @@ async fn topics_are_created_grown_configured_and_deleted() {
     .await;
 }
 
-#[tokio::test]
-async fn groups_are_listed_described_moved_and_deleted_with_their_lag() {
-    let rig = Rig::new(2).await;
+under_each_group_protocol!(groups_are_listed_described_moved_and_deleted_with_their_lag);
+
+async fn groups_are_listed_described_moved_and_deleted_with_their_lag(protocol: GroupProtocol) {
+    let rig = Rig::speaking(protocol, 2).await;
     let (admin, group) = (rig.client.admin(), rig.group.as_str());
     rig.write(0, 0..50_000).await;
     rig.write(1, 0..7).await;
@@ -50,7 +52,8 @@ async fn groups_are_listed_described_moved_and_deleted_with_their_lag() {
     let mut consumer = rig.consumer(|config| config);
     take(&mut consumer, 5007).await;
     let info = admin.group(group).await.unwrap();
-    assert_eq!((&*info.state, &*info.assignor, info.members[0].partitions.len()), ("Stable", "cooperative-sticky", 2));
+    let assignor = if protocol == GroupProtocol::Classic { "cooperative-sticky" } else { "uniform" };
+    assert_eq!((&*info.state, &*info.assignor, info.members[0].partitions.len()), ("Stable", assignor, 2));
     assert_eq!(info.members[0].client_id, format!("ordlog-{group}"));
     assert_eq!(admin.delete_group(group).await.unwrap_err().code(), Some(ErrorCode::NonEmptyGroup));
     assert_eq!(

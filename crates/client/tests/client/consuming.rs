@@ -44,12 +44,14 @@ async fn the_request_versions_of_kafka_2_4_are_enough() {
             (Fetch, 11),
             (ListOffsets, 5),
             (Metadata, 9),
+            (OffsetCommit, 8),
             (OffsetFetch, 6),
             (JoinGroup, 6),
             (SyncGroup, 4),
             (LeaveGroup, 4),
             (InitProducerId, 2),
         ];
+        reply.api_keys.retain(|range| range.api_key != ConsumerGroupHeartbeat as i16);
         for (api, version) in newest {
             reply
                 .api_keys

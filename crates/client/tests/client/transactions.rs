@@ -14,6 +14,7 @@ under_each_transaction_protocol!(
     only_committed_records_appear_and_in_all_topics,
     a_small_transaction_takes_only_the_requests_that_it_needs,
     a_successor_fences_the_producer_and_aborts_its_transaction,
+    a_transaction_that_outlives_its_time_cannot_commit,
     a_failed_record_aborts_its_transaction_and_no_later_one,
     a_batch_that_is_too_large_is_halved_within_the_transaction,
     records_are_placed_anew_within_the_transaction_when_the_topic_grows,
@@ -110,6 +111,22 @@ async fn a_successor_fences_the_producer_and_aborts_its_transaction(protocol: Tr
     assert_eq!(write(&mut second, &rig.topic, 3).await, fenced);
     transaction.commit().await.unwrap();
     assert_eq!(read(&rig, 2).await, [1, 2]);
+}
+
+async fn a_transaction_that_outlives_its_time_cannot_commit(protocol: TransactionProtocol) {
+    let rig = Rig::new(1).await;
+    let client = rig.client.with(|config| config.transaction_timeout(millis(1000)));
+    let mut producer = start(&client, protocol, &unique("teller")).await;
+    let transaction = producer.begin().await.unwrap();
+    soon(transaction.enqueue(&rig.topic, "key", 0).await.unwrap()).await.unwrap();
+    rig.write(0, 1..2).await;
+    assert_eq!(read(&rig, 1).await, [1]);
+    match soon(transaction.commit()).await {
+        Err(TransactionError::Aborted(_)) => producer.close().await.unwrap(),
+        result => {
+            assert!(matches!(result, Err(TransactionError::Fenced { may_have_committed: false, .. })), "{result:?}")
+        }
+    }
 }
 
 async fn a_failed_record_aborts_its_transaction_and_no_later_one(protocol: TransactionProtocol) {

@@ -198,6 +198,11 @@ impl Session<'_> {
             Some(ErrorCode::UnknownMemberId) => End::Expelled,
             // Without this member the group has been deleted, or has turned classic.
             Some(ErrorCode::GroupIdNotFound) if epoch != JOINING => End::Expelled,
+            // The instance id is another member's, so leaving in its name could only do harm.
+            Some(ErrorCode::UnreleasedInstanceId | ErrorCode::FencedInstanceId) => {
+                self.member.member_id.lock().take();
+                return End::Refused(error);
+            }
             _ => return End::Refused(error),
         };
         if epoch == JOINING {

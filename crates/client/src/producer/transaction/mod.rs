@@ -3,6 +3,8 @@
 mod clerk;
 mod open;
 mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

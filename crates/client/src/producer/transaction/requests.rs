@@ -1,8 +1,8 @@
 //! The requests to a transaction's coordinator. Each is retried for up to `default.api.timeout.ms`.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::batch::Producer;
@@ -17,13 +17,11 @@ use crate::consumer::Consumed;
 use crate::net::{Connection, Coordinator, by_topic, millis, retrying, text};
 use crate::{Client, Config, Result, TopicPartition, TransactionProtocol};
 
-/// Kafka refuses a transaction until the one before has its markers, which takes a few milliseconds.
-const FIRST_BACKOFF: Duration = Duration::from_millis(1);
 const NOBODY: Producer = Producer { id: -1, epoch: -1, base_sequence: 0, transactional: true };
 
 pub(super) struct Requests {
     coordinator: Coordinator,
-    config: Config,
+    config: Arc<Config>,
     pub id: TransactionalId,
     pub dialect: Dialect,
     pub identity: Producer,
@@ -34,7 +32,7 @@ impl Requests {
     pub async fn start(client: &Client, id: &str) -> Result<Self> {
         let mut requests = Self {
             coordinator: Coordinator::for_transactions(client, id),
-            config: Config::clone(&client.config).retry_backoff(FIRST_BACKOFF),
+            config: client.config.clone(),
             id: TransactionalId(text(id)),
             dialect: Dialect::CLASSIC,
             identity: NOBODY,

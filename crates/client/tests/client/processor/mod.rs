@@ -55,8 +55,16 @@ impl Rig {
 
     /// Waits until just one key is parked, with this many records and no replay under way.
     async fn parked(&self, records: usize) -> (DeadLetters, ParkedKey) {
-        eventually(async || self.client.admin().topic(&self.dead_letter_topic()).await.is_ok()).await;
-        let letters = DeadLetters::open(&self.client, &self.dead_letter_topic()).await.unwrap();
+        // On several brokers, one may know of the new topic before another does.
+        let letters = soon(async {
+            loop {
+                match DeadLetters::open(&self.client, &self.dead_letter_topic()).await {
+                    Ok(letters) => break letters,
+                    Err(_) => tokio::time::sleep(millis(10)).await,
+                }
+            }
+        })
+        .await;
         let is_settled = |key: &ParkedKey| key.records == records && !key.replaying;
         eventually(async || matches!(&*letters.list().await.unwrap(), [key] if is_settled(key))).await;
         let key = letters.list().await.unwrap().remove(0);
