@@ -29,7 +29,8 @@ pub struct Targets {
     /// The targets that have been stored since, by member.
     changed: BTreeMap<String, Partitions>,
     epoch: i32,
-    current: Option<RebalanceReport>,
+    /// The rebalance that has not ended yet.
+    current: RebalanceReport,
 }
 
 struct Member {
@@ -57,13 +58,13 @@ impl Targets {
                 let member = Member::parse(key.plain_text()?, value)?;
                 let who = member.who.clone();
                 let is_known = self.members.insert(who.member_id.clone(), member).is_some();
-                self.note(at_ms, if is_known { Cause::Rejoined } else { Cause::Joined }, Some(who));
+                self.note(if is_known { Cause::Rejoined } else { Cause::Joined }, Some(who));
                 None
             }
             (MEMBER, None) => {
                 let gone = self.members.remove(key.plain_text()?);
                 let was_last = gone.is_some() && self.members.is_empty();
-                self.note(at_ms, Cause::Gone, gone.map(|member| member.who));
+                self.note(Cause::Gone, gone.map(|member| member.who));
                 // Nothing is assigned in an empty group.
                 was_last.then(|| self.settle(at_ms, self.epoch.saturating_add(1), names))
             }
@@ -78,8 +79,8 @@ impl Targets {
         }
     }
 
-    fn note(&mut self, at_ms: i64, cause: Cause, member: Option<Who>) {
-        let report = self.current.get_or_insert_with(|| RebalanceReport { started_ms: at_ms, ..Default::default() });
+    fn note(&mut self, cause: Cause, member: Option<Who>) {
+        let report = &mut self.current;
         report.trigger_count = report.trigger_count.saturating_add(1);
         if report.triggers.len() < MOST_TRIGGERS {
             report.triggers.push(Trigger { cause, member, detail: String::new() });
@@ -87,9 +88,9 @@ impl Targets {
     }
 
     fn settle(&mut self, at_ms: i64, epoch: i32, names: &TopicNames) -> RebalanceReport {
-        let mut report = self.current.take().unwrap_or(RebalanceReport { started_ms: at_ms, ..Default::default() });
-        (self.epoch, report.generation, report.ended_ms, report.members) =
-            (epoch, epoch, at_ms, self.members.len() as u32);
+        let (members, begun) = (self.members.len() as u32, std::mem::take(&mut self.current));
+        let mut report = RebalanceReport { generation: epoch, started_ms: at_ms, ended_ms: at_ms, members, ..begun };
+        self.epoch = epoch;
         let named = self.members.values().filter_map(|member| member.assignor.as_deref()).min();
         report.assignor = named.or((report.members > 0).then_some(DEFAULT_ASSIGNOR)).unwrap_or_default().to_owned();
 
