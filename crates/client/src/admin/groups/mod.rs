@@ -138,12 +138,18 @@ impl Admin {
 
     async fn describe_group(&self, coordinator: &Coordinator) -> Result<GroupInfo> {
         self.retrying(|| async {
+            // This comes first, since some brokers answer the older request for both kinds and do not tell which.
+            match describe_server_assigned(coordinator).await {
+                Err(error) if error.code() == Some(ErrorCode::GroupIdNotFound) => {}
+                described => return described,
+            }
             let connection = coordinator.connection().await?;
             let request = DescribeGroupsRequest::default().with_groups(vec![coordinator.group.clone()]);
             let group = connection.call(&request).await?.groups.pop().ok_or_else(|| connection.incomplete())?;
             if group.error_code == 0 && group.group_state.as_str() == "Dead"
                 || group.error_code == ErrorCode::GroupIdNotFound.code()
             {
+                // It may have converted between the two questions.
                 return describe_server_assigned(coordinator).await;
             }
             coordinator.check(group.error_code)?;
@@ -220,7 +226,7 @@ impl Admin {
     }
 }
 
-/// To the older request, a group under `group.protocol=consumer` looks like none at all.
+/// To this request, a classic group looks like none at all.
 async fn describe_server_assigned(coordinator: &Coordinator) -> Result<GroupInfo> {
     let connection = coordinator.connection().await?;
     let missing = || Error::refused(coordinator, ErrorCode::GroupIdNotFound);
