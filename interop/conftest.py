@@ -12,6 +12,7 @@ from harness.insight import Insight
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--broker", help="`kafka`, or the path of an ordlog binary")
     parser.addoption("--ordlog", help="the path of the ordlog binary whose client commands are tested")
+    parser.addoption("--nodes", type=int, choices=[1, 3], default=1, help="the size of the cluster")
     parser.addoption("--full", action="store_true", help="run the whole matrix")
 
 
@@ -26,7 +27,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.fixture(scope="session")
 def shared_broker(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
-    with Broker(pytestconfig.option.broker, tmp_path_factory.mktemp("broker")) as broker:
+    with Broker(pytestconfig.option.broker, tmp_path_factory.mktemp("broker"), pytestconfig.option.nodes) as broker:
         yield broker
 
 
@@ -41,7 +42,7 @@ def broker(shared_broker: Broker) -> Iterator[Broker]:
 @pytest.fixture
 def own_broker(pytestconfig: pytest.Config, tmp_path: Path) -> Iterator[Broker]:
     """An empty broker, not yet started, for a test that configures or restarts it."""
-    with Broker(pytestconfig.option.broker, tmp_path) as broker, broker.in_use():
+    with Broker(pytestconfig.option.broker, tmp_path, pytestconfig.option.nodes) as broker, broker.in_use():
         yield broker
 
 

@@ -1,7 +1,7 @@
 """Sets topics and groups up and looks at them: topics through librdkafka, groups through franz-go."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from .drivers import ask
+from .metadata import metadata_at
 from .processes import unique
 from .waiting import PATIENCE_S, await_value
 
@@ -38,12 +39,14 @@ def _answer(ask: Callable[[], Mapping[Any, Future[Any]]]) -> Any:
 
 
 class Admin:
-    def __init__(self, address: str) -> None:
-        self._address = address
-        self.client = AdminClient({"bootstrap.servers": address, "allow.auto.create.topics": False, "log_level": 0})
+    def __init__(self, addresses: Sequence[str]) -> None:
+        self._addresses = addresses
+        self.client = AdminClient(
+            {"bootstrap.servers": ",".join(addresses), "allow.auto.create.topics": False, "log_level": 0}
+        )
 
     def node_ids(self) -> list[int]:
-        return list(self.client.list_topics(timeout=PATIENCE_S).brokers)
+        return sorted(self.client.list_topics(timeout=PATIENCE_S).brokers)
 
     def cluster_id(self) -> str | None:
         return self.client.list_topics(timeout=PATIENCE_S).cluster_id
@@ -65,10 +68,15 @@ class Admin:
 
     def delete(self, topic: str) -> None:
         _answer(lambda: self.client.delete_topics([topic]))
-        await_value(f"the end of {topic}", lambda: self.topics().get(topic), None)
+        await_value(f"the end of {topic}", lambda: self._led_partitions(topic), {None})
+
+    def _led_partitions(self, topic: str) -> set[int | None]:
+        """The counts that the nodes give, since each learns of a change in its own time."""
+        views = (metadata_at(address).topics.get(topic) for address in self._addresses)
+        return {None if view is None else sum(each.leader >= 0 for each in view.values()) for view in views}
 
     def _await_leaders(self, topic: str, partitions: int) -> None:
-        await_value(f"the leaders of {topic}", lambda: self.topics().get(topic), partitions)
+        await_value(f"the leaders of {topic}", lambda: self._led_partitions(topic), {partitions})
         # Metadata may name a leader before it serves.
         self.ends(topic)
 
@@ -113,4 +121,4 @@ class Admin:
 
     def _ask_coordinator(self, role: str, **options: object) -> dict[str, Any]:
         # librdkafka's group calls can crash the process while a broker restarts.
-        return ask("franz-go", role, {"broker": self._address, **options})
+        return ask("franz-go", role, {"broker": self._addresses[0], **options})

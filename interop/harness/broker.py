@@ -1,90 +1,56 @@
-"""One broker process, ordlog or Apache Kafka, and the ways to talk to it."""
+"""What a test calls the broker, be it one node or three, and the ways to talk to it."""
 
 import json
 import signal
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from .admin import Admin
+from .cluster import Cluster
 from .drivers import Driver, Producer, ask
-from .processes import KAFKA, MORTAL, attempt, free_address, listens, output
+from .processes import KAFKA, attempt, output
 from .records import Record
-from .waiting import PATIENCE_S, wait_for
-
-# Clean-up runs often, so that tests need not wait minutes for it.
-SETTINGS = ["log.cleaner.backoff.ms=200", "log.retention.check.interval.ms=200"]
-# Waits that only Kafka has.
-KAFKA_SETTINGS = ["log.initial.task.delay.ms=0", "group.initial.rebalance.delay.ms=0"]
 
 AnyDriver = TypeVar("AnyDriver", bound=Driver)
 
 
-class Broker:
+class Broker(Cluster):
     admin: Admin
 
-    def __init__(self, program: str, folder: Path) -> None:
-        self.folder, self.address = folder, free_address()
-        self.data_dir, self.log = folder / "data", folder / "broker.log"
-        self.log.touch()
-        self.settings = list(SETTINGS)
-        self.open_files: int | None = None
-        self.http = free_address()
-        self._program = [program, "serve"]
-        if program == "kafka":
-            self._program = [KAFKA, "serve", "--peer-listen", free_address()]
-            self.settings += KAFKA_SETTINGS
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(self, program: str, folder: Path, size: int = 1) -> None:
+        super().__init__(program, folder, size)
+        # Clients find the other nodes through the first.
+        self.address, self.http = self.nodes[0].address, self.nodes[0].http
         self._drivers: list[Driver] = []
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._process:
-            self.stop(signal.SIGKILL)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Spans one test: ends its clients, and adds what the broker logged to a failure's report."""
-        logged_before = self.log.stat().st_size
+        """Spans one test: ends its clients, and adds what the nodes logged to a failure's report."""
+        logged_before = [node.log.stat().st_size for node in self.nodes]
         yield
         while self._drivers:
             self._drivers.pop().kill()
-        sys.stderr.write(self.log.read_bytes()[logged_before:][-4000:].decode(errors="replace"))
-
-    def command(self, address: str) -> list[str]:
-        limit = ["prlimit", f"--nofile={self.open_files}"] if self.open_files else []
-        settings = [word for setting in self.settings for word in ("-X", setting)]
-        if KAFKA not in self._program:
-            settings += ["--http", self.http if address == self.address else "off"]
-        return [*limit, *self._program, "--data-dir", str(self.data_dir), "--listen", address, *settings]
+        for node, since in zip(self.nodes, logged_before, strict=True):
+            sys.stderr.write(f"--- node {node.id}\n{node.logged(since)[-4000:]}")
 
     def start(self) -> None:
-        with self.log.open("ab") as log:
-            self._process = process = subprocess.Popen([*MORTAL, *self.command(self.address)], stdout=log, stderr=log)
-        wait_for("the broker's port", lambda: process.poll() is not None or listens(self.address))
-        assert process.poll() is None, self.log.read_text()[-4000:]
-        self.admin = Admin(self.address)
-        wait_for("the broker to list itself", self.admin.node_ids)
+        self.start_nodes([node for node in self.nodes if node.died() or not node.launched()])
+        self.await_in_sync()
+        self.admin = Admin(self.addresses)
 
     def start_if_down(self) -> None:
-        """A broker that died in one test fails that test or the next, not all the rest."""
-        died = self._process is not None and self._process.poll() is not None
-        if died or self._process is None:
+        """A node that died in one test fails that test or the next, not all the rest."""
+        last_words = {node.id: node.logged()[-4000:] for node in self.nodes if node.died()}
+        if last_words or not all(node.launched() for node in self.nodes):
             self.start()
-        assert not died, f"the broker exited by itself:\n{self.log.read_text()[-4000:]}"
+        assert not last_words, "".join(f"node {node} exited by itself:\n{text}" for node, text in last_words.items())
 
     def stop(self, how: signal.Signals) -> int:
-        """Returns the exit status."""
-        assert self._process
-        self._process.send_signal(how)
-        status = self._process.wait(timeout=PATIENCE_S)
-        self._process = None
-        return status
+        """Stops all nodes at once, and returns the worst exit status."""
+        return max(self.stop_nodes(self.nodes, how), key=abs)
 
     def restart(self, how: signal.Signals = signal.SIGKILL) -> None:
         self.stop(how)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from .processes import INTEROP, KAFKA, MORTAL, output
@@ -14,12 +15,16 @@ from .records import Record
 BUILD = INTEROP / ".build"
 
 
+def java_command(classes: Path, main: str) -> list[str]:
+    jars = output(KAFKA, "classpath").strip()
+    jvm = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
+    return ["java", *jvm, "-cp", f"{classes}:{jars}", main]
+
+
 @cache
 def command(client: str) -> list[str]:
     if client == "java":
-        jars = output(KAFKA, "classpath").strip()
-        jvm = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
-        return ["java", *jvm, "-cp", f"{BUILD}/java:{jars}", "Driver"]
+        return java_command(BUILD / "java", "Driver")
     return {
         "librdkafka": [f"{BUILD}/venv/bin/python", f"{INTEROP}/drivers/librdkafka/driver.py"],
         "kafkajs": ["env", f"NODE_PATH={BUILD}/node/node_modules", "node", f"{INTEROP}/drivers/kafkajs/driver.js"],

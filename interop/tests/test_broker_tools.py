@@ -13,8 +13,7 @@ def settings_in(described):
 
 
 def test_configs_describes_the_broker(broker):
-    (node,) = broker.admin.node_ids()
-    settings = settings_in(broker.tool("configs", f"--broker {node} --describe --all"))
+    settings = settings_in(broker.tool("configs", f"--broker {broker.nodes[-1].id} --describe --all"))
     assert settings["log.retention.check.interval.ms"] == "200"
     assert settings["auto.create.topics.enable"] == "true"
     assert settings["num.partitions"] == "1"
@@ -41,14 +40,15 @@ def test_configs_changes_a_default_of_all_topics_for_good(own_broker):
 def test_log_dirs_gives_each_partitions_size(broker):
     topic = broker.admin.create(2)
     broker.produce("franz-go", topic, [Record("acc-1", "x" * 10_000, partition=1)])
-    (node,) = json.loads(broker.tool("log-dirs", f"--describe --topic-list {topic}").splitlines()[-1])["brokers"]
-    (folder,) = node["logDirs"]
-    assert folder["logDir"].startswith(str(broker.data_dir))
-    assert folder["error"] is None
-    sizes = {each["partition"]: each["size"] for each in folder["partitions"]}
-    assert sizes.keys() == {f"{topic}-0", f"{topic}-1"}
-    assert sizes[f"{topic}-0"] == 0
-    assert 10_000 < sizes[f"{topic}-1"] < 11_000
+    described = json.loads(broker.tool("log-dirs", f"--describe --topic-list {topic}").splitlines()[-1])["brokers"]
+    for node, answer in zip(broker.nodes, sorted(described, key=lambda each: each["broker"]), strict=True):
+        (folder,) = answer["logDirs"]
+        assert folder["logDir"].startswith(str(node.data_dir))
+        assert folder["error"] is None
+        sizes = {each["partition"]: each["size"] for each in folder["partitions"]}
+        assert sizes.keys() == {f"{topic}-0", f"{topic}-1"}
+        assert sizes[f"{topic}-0"] == 0
+        assert 10_000 < sizes[f"{topic}-1"] < 11_000
 
 
 def test_cluster_gives_the_id_that_clients_see(broker):
@@ -66,10 +66,9 @@ def test_broker_api_versions_covers_what_older_librdkafka_looks_for(broker):
 
 def test_kcat_lists_the_broker_and_its_leaders(broker):
     topic = broker.admin.create(2)
-    (node,) = broker.admin.node_ids()
     metadata = json.loads(broker.kcat("-L", "-J", "-t", topic))
-    assert metadata["brokers"] == [{"id": node, "name": broker.address}]
-    assert [(each["partition"], each["leader"]) for each in metadata["topics"][0]["partitions"]] == [
-        (0, node),
-        (1, node),
-    ]
+    addresses = {node.id: node.address for node in broker.nodes}
+    assert sorted((each["id"], each["name"]) for each in metadata["brokers"]) == list(addresses.items())
+    leaders = {each["partition"]: each["leader"] for each in metadata["topics"][0]["partitions"]}
+    assert leaders.keys() == {0, 1}
+    assert set(leaders.values()) <= addresses.keys()

@@ -58,7 +58,7 @@ def test_default_retention_keeps_what_a_group_has_yet_to_read(broker):
         broker.produce("franz-go", abandoned, old)
         await_value("the start of the unread topic", lambda: broker.admin.starts(abandoned), {0: end})
     assert [r.value for r in broker.stored(awaited)] == [r.value for r in old]
-    wait_for("the log to name the group", lambda: "on-holiday" in broker.log.read_text())
+    wait_for("the log to name the group", lambda: any("on-holiday" in node.logged() for node in broker.nodes))
 
     broker.admin.commit("on-holiday", awaited, {0: 10})
     await_value("the start of the topic, once read", lambda: broker.admin.starts(awaited), {0: 10})

@@ -30,8 +30,8 @@ def test_it_shows_the_members_and_state_of_a_live_group(broker):
     ids, hosts, clients, counts = zip(*rows_of(broker, group.name, "--describe --members"), strict=True)
     assert set(ids) == broker.admin.member_ids(group.name)
     assert (set(hosts), sorted(clients), sorted(counts)) == ({"/127.0.0.1"}, ["kgo", "rdkafka"], ["1", "2"])
-    (node,) = broker.admin.node_ids()
-    assert rows_of(broker, group.name, "--describe --state") == [[broker.address, f"({node})", "range", "Stable", "2"]]
+    (state,) = rows_of(broker, group.name, "--describe --state")
+    assert state in [[node.address, f"({node.id})", "range", "Stable", "2"] for node in broker.nodes]
 
 
 @pytest.mark.full

@@ -143,7 +143,8 @@ def test_sigterm_ends_the_broker_with_success(own_broker):
 def test_a_second_broker_on_the_same_folder_is_refused(own_broker):
     own_broker.start()
     topic = own_broker.admin.create(1)
-    second = attempt(*own_broker.command(free_address()))
+    first = own_broker.nodes[0]
+    second = attempt(*first.command(own_broker.settings, free_address()))
     assert second.returncode != 0
-    assert str(own_broker.data_dir) in second.stderr
+    assert str(first.data_dir) in second.stderr
     assert own_broker.produce("franz-go", topic, events(1, range(1)))[0].offset == 0

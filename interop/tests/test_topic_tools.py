@@ -16,11 +16,15 @@ def test_topics_creates_describes_grows_and_deletes(broker):
     broker.tool("topics", f"--alter --topic {topic} --partitions 5")
     heading, *rows = broker.tool("topics", f"--describe --topic {topic}").splitlines()
     assert "PartitionCount: 5" in heading
-    assert "ReplicationFactor: 1" in heading
+    assert f"ReplicationFactor: {len(broker.nodes)}" in heading
     assert "segment.ms=70000" in heading
-    (node,) = broker.admin.node_ids()
-    expected = [f"Topic: {topic} Partition: {n} Leader: {node} Replicas: {node} Isr: {node}".split() for n in range(5)]
-    assert [row.split()[:10] for row in rows] == expected
+    everyone = [str(node.id) for node in broker.nodes]
+    assert len(rows) == 5
+    for number, row in enumerate(rows):
+        fields = dict(re.findall(r"(\w+): (\S+)", row))
+        assert (fields["Topic"], fields["Partition"]) == (topic, str(number))
+        assert fields["Leader"] in everyone
+        assert sorted(fields["Replicas"].split(",")) == sorted(fields["Isr"].split(",")) == everyone
 
     assert topic in broker.tool("topics", "--list").split()
     broker.tool("topics", f"--delete --topic {topic}")
