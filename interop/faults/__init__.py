@@ -1,0 +1,1 @@
+"""Real brokers and stock clients under faults, and a checker of what they did. See README.md."""
