@@ -10,10 +10,10 @@ def wait_for(what: str, holds: Callable[[], object]) -> None:
     await_value(what, lambda: bool(holds()), True)
 
 
-def await_value(what: str, read: Callable[[], object], expected: object) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+def await_value(what: str, read: Callable[[], object], expected: object, patience_s: float = PATIENCE_S) -> None:
+    deadline = time.monotonic() + patience_s
     while (found := read()) != expected:
         assert time.monotonic() < deadline, (
-            f"waited {PATIENCE_S} s for {what}: expected {expected!r:.1000}, found {found!r:.1000}"
+            f"waited {patience_s} s for {what}: expected {expected!r:.1000}, found {found!r:.1000}"
         )
         time.sleep(0.05)

@@ -1,10 +1,13 @@
 """Kafka Streams with exactly_once_v2."""
 
 import subprocess
+import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from itertools import count
 from signal import SIGKILL
+
+import pytest
 
 from harness import Record, await_value, wait_for
 from harness.drivers import BUILD, java_command
@@ -12,6 +15,8 @@ from harness.insight import repeating
 from harness.processes import MORTAL
 
 WORDS = 20
+# After a kill, Streams waits for sessions and transactions to expire, and then rebuilds its stores.
+RECOVERY_PATIENCE_S = 240
 # Kafka is slow to create 50 partitions for each, and to look for the transactions of killed instances.
 KAFKA_SETTINGS = [
     "offsets.topic.num.partitions=3",
@@ -56,12 +61,16 @@ class Application:
         wanted = Counter(record.value for record in records)
 
         def words_behind():
+            # Reading everything without a pause would starve the JVMs.
+            time.sleep(0.5)
             counts = self.counts()
             return sorted(word for word, total in wanted.items() if max(counts[word], default=0) < total)
 
-        await_value("the words that are not counted yet", words_behind, [])
+        await_value("the words that are not counted yet", words_behind, [], RECOVERY_PATIENCE_S)
 
 
+# A lone Kafka broker can fail this: after a restart it may complete an abort without writing the markers.
+@pytest.mark.full
 def test_counts_are_exact_while_instances_and_brokers_are_killed(own_broker):
     own_broker.settings += KAFKA_SETTINGS if own_broker.program == "kafka" else []
     own_broker.start()
