@@ -6,41 +6,55 @@ use ordlog_protocol::messages::offset_delete_response::{OffsetDeleteResponsePart
 use ordlog_protocol::messages::{GroupId, OffsetDeleteRequest, OffsetDeleteResponse};
 use ordlog_protocol::{ErrorCode, StrBytes};
 
+use crate::consumer::ConsumerGroup;
 use crate::forget::expired_keys;
 use crate::group::{Group, State};
+use crate::ledger::StoredGroup;
 use crate::subscription::{CONSUMER_PROTOCOL_TYPE, Subscriptions};
 use crate::{Coordinator, Forget, Now, code, copy};
 
 impl Coordinator {
+    /// Unlike Kafka, it also describes a consumer group, so that older tools can show its members.
     pub fn describe(&self, group: &str) -> Option<DescribedGroup> {
-        self.live.get(group.as_bytes()).map(Group::describe).or_else(|| {
-            let described = DescribedGroup::default()
-                .with_protocol_type(self.ledger.groups.get(group)?.protocol_type())
+        let classic = self.live.get(group.as_bytes()).map(Group::describe);
+        let consumer = || self.consumer_groups.get(group.as_bytes()).map(ConsumerGroup::describe_as_classic);
+        let dormant = || {
+            DescribedGroup::default()
+                .with_protocol_type(self.ledger.groups.get(group).map(StoredGroup::protocol_type).unwrap_or_default())
                 .with_group_id(GroupId(copy(group)))
-                .with_group_state(State::Empty.name());
-            Some(described)
-        })
+                .with_group_state(State::Empty.name())
+        };
+        classic.or_else(consumer).or_else(|| self.knows(group).then(dormant))
     }
 
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
-        let live = self.live.values().map(|group| (group.name().clone(), group.protocol_type().clone(), group.state()));
-        let dormant = (self.ledger.groups.iter())
-            .filter(|(name, _)| !self.live.contains_key(name.as_bytes()))
-            .map(|(name, stored)| (copy(name), stored.protocol_type(), State::Empty));
-        live.chain(dormant).map(|(name, protocol_type, state)| {
+        let listed = |name, protocol_type, state, is_classic| {
             ListedGroup::default()
                 .with_group_id(GroupId(name))
                 .with_protocol_type(protocol_type)
-                .with_group_state(state.name())
-                .with_group_type(StrBytes::from_static_str("classic"))
-        })
+                .with_group_state(state)
+                .with_group_type(StrBytes::from_static_str(if is_classic { "classic" } else { "consumer" }))
+        };
+        let classic = (self.live.values())
+            .map(move |group| listed(group.name().clone(), group.protocol_type().clone(), group.state().name(), true));
+        let consumer = (self.consumer_groups.values())
+            .map(move |group| listed(group.name().clone(), CONSUMER_PROTOCOL_TYPE.into(), group.state_name(), false));
+        let dormant = (self.ledger.groups.iter())
+            .filter(|(name, _)| !self.is_live(name))
+            .map(move |(name, it)| listed(copy(name), it.protocol_type(), State::Empty.name(), it.consumer.is_none()));
+        let only_pending = (self.ledger.pending.groups())
+            .filter(|name| !self.is_live(name) && !self.ledger.groups.contains_key(*name))
+            .map(move |name| listed(copy(name), StrBytes::new(), State::Empty.name(), true));
+        classic.chain(consumer).chain(dormant).chain(only_pending)
     }
 
     /// The group goes when its tombstone is replayed. If someone has joined by then, only its commits do.
     pub fn delete_group(&mut self, group: &str) -> Result<Forget, ErrorCode> {
         match self.occupied(group)? {
-            Some(_) => Err(ErrorCode::NonEmptyGroup),
-            None => Ok(Forget::Group { name: group.to_owned() }),
+            None if !self.consumer_groups.contains_key(group.as_bytes()) => {
+                Ok(Forget::Group { name: group.to_owned() })
+            }
+            _ => Err(ErrorCode::NonEmptyGroup),
         }
     }
 
@@ -89,14 +103,17 @@ impl Coordinator {
 
         let (unix_ms, retention_ms) = (now.unix_ms, self.limits.offsets_retention_ms);
         // Only a stable group's record tells what its members read.
-        let is_settled = |name: &str| self.live.get(name.as_bytes()).is_none_or(|it| it.state() == State::Stable);
-        (self.ledger.groups.iter())
-            .filter(|(name, stored)| is_settled(name) && !expired_keys(name, stored, unix_ms, retention_ms).is_empty())
-            .map(|(name, _)| Forget::Expired { group: name.to_string(), unix_ms, retention_ms })
+        let is_settled = |name: &str| {
+            self.live.get(name.as_bytes()).is_none_or(|it| it.state() == State::Stable)
+                && self.consumer_groups.get(name.as_bytes()).is_none_or(ConsumerGroup::is_saved)
+        };
+        (self.ledger.groups.keys())
+            .filter(|name| is_settled(name) && !expired_keys(&self.ledger, name, unix_ms, retention_ms).is_empty())
+            .map(|name| Forget::Expired { group: name.to_string(), unix_ms, retention_ms })
             .collect()
     }
 
-    /// The group, unless it is empty.
+    /// The classic group, unless it is empty.
     fn occupied(&self, name: &str) -> Result<Option<&Group>, ErrorCode> {
         if !self.knows(name) {
             return Err(ErrorCode::GroupIdNotFound);
@@ -107,6 +124,9 @@ impl Coordinator {
     fn topics_in_use(&self, name: &str) -> Result<Subscriptions, ErrorCode> {
         if name.is_empty() {
             return Err(ErrorCode::InvalidGroupId);
+        }
+        if let Some(group) = self.consumer_groups.get(name.as_bytes()) {
+            return Ok(group.subscriptions());
         }
         match self.occupied(name)? {
             None => Ok(Subscriptions::NONE),

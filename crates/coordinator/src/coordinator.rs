@@ -8,26 +8,29 @@ use ordlog_protocol::messages::{
 };
 use ordlog_protocol::{ErrorCode, StrBytes};
 
+use crate::consumer::ConsumerGroup;
 use crate::deadlines::Deadlines;
 use crate::effect::{Joiner, Outbox};
 use crate::group::{Context, Group};
 use crate::ledger::{Ledger, StoredGroup};
 use crate::record::{Key, fits};
 use crate::{
-    Caller, Commit, Effect, Forget, History, Limits, Map, Now, Reader, RecordError, StoreId, Waiter, code, copy,
+    Caller, Commit, Effect, Forget, History, Limits, Map, Now, Reader, RecordError, StoreId, Topics, Waiter, code, copy,
 };
 
 /// The groups of one partition of `__consumer_offsets`.
 pub struct Coordinator {
     pub(crate) limits: Limits,
     pub(crate) ledger: Ledger,
+    /// The live classic groups. No name is both here and in `consumer_groups`.
     pub(crate) live: Map<StrBytes, Group>,
+    pub(crate) consumer_groups: Map<StrBytes, ConsumerGroup>,
     /// Room to encode a key and a value, reused between commits.
     pub(crate) scratch: (Vec<u8>, Vec<u8>),
     /// The earliest deadline of each live group.
-    wakeups: Deadlines,
-    outbox: Outbox,
-    random: fastrand::Rng,
+    pub(crate) wakeups: Deadlines,
+    pub(crate) outbox: Outbox,
+    pub(crate) random: fastrand::Rng,
 }
 
 /// The durable side.
@@ -38,6 +41,7 @@ impl Coordinator {
             limits,
             ledger: Ledger::default(),
             live: Map::default(),
+            consumer_groups: Map::default(),
             scratch: Default::default(),
             wakeups: Deadlines::default(),
             outbox: Outbox::default(),
@@ -55,6 +59,27 @@ impl Coordinator {
             self.retire(name);
         }
         Ok(())
+    }
+
+    /// Applies a record of a transactional batch. It counts from its producer's next marker, if that commits.
+    pub fn replay_pending(&mut self, producer_id: i64, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
+        self.ledger.apply_pending(producer_id, &Key::parse(key)?, value)
+    }
+
+    /// Ends a producer's transaction. Commits that were logged after its own are not overwritten.
+    pub fn replay_marker(&mut self, producer_id: i64, committed: bool) {
+        self.ledger.apply_marker(producer_id, committed);
+    }
+
+    /// Whether an open transaction has committed to this partition.
+    pub fn is_unstable(&self, group: &str, topic: &str, partition: i32) -> bool {
+        self.ledger.pending.contains(group, topic, partition)
+    }
+
+    /// Gives what rebuilds open transactions through [`replay_pending`](Self::replay_pending), in this order and after
+    /// all of the [`snapshot`](Self::snapshot).
+    pub fn snapshot_pending(&self, each: impl FnMut(i64, &[u8], &[u8])) {
+        self.ledger.snapshot_pending(each);
     }
 
     /// The keys that `forget` removes, from durable state alone. Ask when its turn in the journal comes, and replay
@@ -96,6 +121,7 @@ impl Coordinator {
 
     pub fn has_commits_for(&self, topic: &str) -> bool {
         self.ledger.groups.values().any(|stored| stored.topics.contains_key(topic))
+            || self.ledger.pending.readers_of(topic).next().is_some()
     }
 
     /// For each group with commits, gives every topic that it has committed or subscribes to.
@@ -115,20 +141,32 @@ impl Coordinator {
             self.make_live(now, &name);
             self.drive(now, &name, Group::enforce_size_limit);
         }
+        self.activate_consumer_groups(now);
     }
 
     /// Forgets members, barriers and timers, as another node takes the groups over. Parked requests get no reply.
     pub fn deactivate(&mut self) {
         self.live.clear();
+        self.consumer_groups.clear();
         self.wakeups = Deadlines::default();
         self.outbox.effects.clear();
         self.outbox.storing.clear();
     }
 
-    pub fn join(&mut self, now: Now, caller: &Caller<'_>, request: JoinGroupRequest, waiter: Waiter) {
+    pub fn join(
+        &mut self,
+        now: Now,
+        caller: &Caller<'_>,
+        request: JoinGroupRequest,
+        waiter: Waiter,
+        topics: &dyn Topics,
+    ) {
         let joiner = Joiner { waiter, version: caller.version };
         if let Err(error) = self.check_join(caller, &request) {
             return self.outbox.refuse_join(joiner, request.member_id, error);
+        }
+        if let Some(outcome) = self.join_consumers(now, caller, &request, joiner, topics) {
+            return outcome.unwrap_or_else(|error| self.outbox.refuse_join(joiner, request.member_id, error));
         }
         self.make_live(now, &request.group_id);
         self.drive(now, &request.group_id, |group, context| group.join(context, caller, &request, joiner));
@@ -153,14 +191,18 @@ impl Coordinator {
     }
 
     pub fn sync(&mut self, now: Now, _caller: &Caller<'_>, request: SyncGroupRequest, waiter: Waiter) {
-        let outcome = self.as_member(now, &request.group_id, |group, context| group.sync(context, &request, waiter));
+        let outcome = self.sync_consumers(now, &request, waiter).unwrap_or_else(|| {
+            self.as_member(now, &request.group_id, |group, context| group.sync(context, &request, waiter))
+        });
         if let Err(error) = outcome {
             self.outbox.refuse_sync(waiter, error);
         }
     }
 
     pub fn heartbeat(&mut self, now: Now, request: &HeartbeatRequest) -> HeartbeatResponse {
-        let outcome = self.as_member(now, &request.group_id, |group, _| group.heartbeat(now, request));
+        let outcome = self
+            .heartbeat_consumers(now, request)
+            .unwrap_or_else(|| self.as_member(now, &request.group_id, |group, _| group.heartbeat(now, request)));
         HeartbeatResponse::default().with_error_code(code(outcome))
     }
 
@@ -173,6 +215,7 @@ impl Coordinator {
         let leavers = if is_batch { &request.members[..] } else { &single };
         let outcomes = self
             .drive(now, &request.group_id, |group, context| group.leave(context, leavers))
+            .or_else(|| self.leave_consumers(now, &request.group_id, leavers))
             .unwrap_or_else(|| vec![Err(ErrorCode::UnknownMemberId); leavers.len()]);
         if !is_batch {
             return LeaveGroupResponse::default().with_error_code(code(outcomes.into_iter().collect()));
@@ -189,7 +232,8 @@ impl Coordinator {
     /// Reports on an [`Effect::Store`]. One that succeeded must have been replayed first.
     pub fn stored(&mut self, now: Now, id: StoreId, succeeded: bool) {
         if let Some(storing) = self.outbox.storing.remove(&id) {
-            self.drive(now, &storing.group, |group, context| group.stored(context, id, storing.returning, succeeded));
+            self.drive(now, &storing.group, |group, context| group.stored(context, id, storing.returning, succeeded))
+                .or_else(|| self.stored_consumers(now, &storing.group, id, succeeded));
         }
     }
 
@@ -197,7 +241,7 @@ impl Coordinator {
         // Taken first, so that a group that sets a timer for this very moment cannot hold the loop.
         let due: Vec<_> = std::iter::from_fn(|| self.wakeups.pop_due(now.monotonic_ms)).collect();
         for name in due {
-            self.drive(now, &name, Group::tick);
+            self.drive(now, &name, Group::tick).or_else(|| self.tick_consumers(now, &name));
         }
     }
 
@@ -211,7 +255,16 @@ impl Coordinator {
     }
 
     pub fn knows(&self, name: &str) -> bool {
-        self.live.contains_key(name.as_bytes()) || self.ledger.groups.contains_key(name)
+        self.is_live(name) || self.ledger.groups.contains_key(name) || self.ledger.pending.has_group(name)
+    }
+
+    pub(crate) fn is_live(&self, name: &str) -> bool {
+        self.live.contains_key(name.as_bytes()) || self.consumer_groups.contains_key(name.as_bytes())
+    }
+
+    pub(crate) fn context(&mut self, now: Now, name: &str) -> Context<'_> {
+        let (limits, outbox, random) = (&self.limits, &mut self.outbox, &mut self.random);
+        Context { now, limits, outbox, random, stored: self.ledger.groups.get(name) }
     }
 
     fn make_live(&mut self, now: Now, name: &str) {
@@ -230,7 +283,8 @@ impl Coordinator {
         step: impl FnOnce(&mut Group, &mut Context<'_>) -> T,
     ) -> Option<T> {
         let group = self.live.get_mut(name.as_bytes())?;
-        let mut context = Context { now, limits: &self.limits, outbox: &mut self.outbox, random: &mut self.random };
+        let (limits, outbox, random) = (&self.limits, &mut self.outbox, &mut self.random);
+        let mut context = Context { now, limits, outbox, random, stored: self.ledger.groups.get(name) };
         let outcome = step(group, &mut context);
         if group.is_idle() && !group.needs_store() {
             self.retire(name);

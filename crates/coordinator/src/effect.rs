@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use ordlog_protocol::extension::RebalanceReport;
-use ordlog_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use ordlog_protocol::messages::{ConsumerGroupHeartbeatResponse, JoinGroupResponse, SyncGroupResponse};
 use ordlog_protocol::{ErrorCode, StrBytes};
 
 /// The broker's name for a parked request.
@@ -10,11 +10,12 @@ pub type Waiter = u64;
 
 pub type StoreId = u64;
 
-/// Every join and sync gets exactly one reply this way, even an immediate error.
+/// Every join, sync and consumer heartbeat gets exactly one reply this way, even an immediate error.
 #[derive(Debug)]
 pub enum Effect {
     Joined(Waiter, JoinGroupResponse),
     Synced(Waiter, SyncGroupResponse),
+    Heard(Waiter, ConsumerGroupHeartbeatResponse),
     /// A record batch to journal. Call [`stored`](crate::Coordinator::stored) once it is replayed, or has failed.
     Store(StoreId, Vec<u8>),
     /// A group's rebalance to journal, and then to [`remember`](crate::Coordinator::remember).

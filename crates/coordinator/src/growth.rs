@@ -8,6 +8,7 @@ use ordlog_protocol::StrBytes;
 use ordlog_protocol::batch::BatchBuilder;
 use ordlog_protocol::extension::Cause;
 
+use crate::consumer::ConsumerGroup;
 use crate::group::{Group, State};
 use crate::record::{self, Key, OffsetValue};
 use crate::subscription::Subscriptions;
@@ -51,7 +52,9 @@ impl Coordinator {
             if !stored.topics.contains_key(topic) && !stored.subscriptions().includes(topic) {
                 continue;
             }
-            for partition in partitions.clone().filter(|&partition| stored.commit(topic, partition).is_none()) {
+            let is_unread =
+                |&index: &i32| stored.commit(topic, index).is_none() && !self.is_unstable(group, topic, index);
+            for partition in partitions.clone().filter(is_unread) {
                 if batch.size() >= BATCH_BYTES {
                     batches.push(record::finish(std::mem::replace(&mut batch, BatchBuilder::with_capacity(0))));
                 }
@@ -63,25 +66,31 @@ impl Coordinator {
     }
 
     pub fn consumers(&self) -> impl Iterator<Item = Consumers> {
-        self.live.values().filter(|group| group.state() != State::Empty).map(|group| Consumers {
+        let classic = self.live.values().filter(|group| group.state() != State::Empty).map(|group| Consumers {
             group: group.name().clone(),
             client_ids: group.client_ids().collect(),
             subscriptions: group.subscriptions(),
-        })
+        });
+        classic.chain(self.consumer_groups.values().filter_map(ConsumerGroup::consumers))
     }
 
     pub fn memberships(&self) -> impl Iterator<Item = Membership> {
-        self.live.values().flat_map(Group::memberships)
+        let classic = self.live.values().flat_map(Group::memberships);
+        classic.chain(self.consumer_groups.values().flat_map(ConsumerGroup::memberships))
     }
 
     pub fn membership(&self, group: &str, member_id: &str) -> Option<Membership> {
-        self.live.get(group.as_bytes())?.membership(member_id)
+        match self.live.get(group.as_bytes()) {
+            Some(classic) => classic.membership(member_id),
+            None => self.consumer_groups.get(group.as_bytes())?.membership(member_id),
+        }
     }
 
     /// By themselves, clients notice new partitions only after minutes.
     pub fn rebalance_subscribers(&mut self, now: Now, topic: &str) {
         let subscribers: Vec<_> = self.consumers().filter(|each| each.subscriptions.includes(topic)).collect();
         for subscriber in subscribers {
+            self.consumer_groups.get_mut(&subscriber.group).into_iter().for_each(ConsumerGroup::doubt_topics);
             self.drive(now, &subscriber.group, |group, context| group.rebalance_for(context, Cause::TopicGrew, topic));
         }
     }

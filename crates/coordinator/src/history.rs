@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use bytes::{Buf, Bytes};
 use foldhash::HashMap;
+use ordlog_protocol::StrBytes;
 use ordlog_protocol::extension::{Cause, Move, RebalanceReport, Trigger, Who};
-use ordlog_protocol::messages::ConsumerProtocolAssignment;
-use ordlog_protocol::{StrBytes, frame};
 
 use crate::record::{GroupRecord, MemberRecord};
-use crate::subscription::CONSUMER_PROTOCOL_TYPE;
+use crate::subscription::{CONSUMER_PROTOCOL_TYPE, parse_assignment};
 
 const MOST_TRIGGERS: usize = 8;
 const MOST_MOVES: usize = 16;
@@ -180,14 +178,9 @@ fn clip(text: &str) -> String {
 fn owners(members: &[MemberRecord], is_consumer: bool) -> HashMap<PartitionId, StrBytes> {
     let mut owners = HashMap::default();
     for member in members.iter().filter(|_| is_consumer) {
-        for topic in assignment(member.assignment.clone()).into_iter().flat_map(|it| it.assigned_partitions) {
+        for topic in parse_assignment(&member.assignment).into_iter().flat_map(|it| it.assigned_partitions) {
             owners.extend(topic.partitions.iter().map(|&index| ((topic.topic.0.clone(), index), member.id.clone())));
         }
     }
     owners
-}
-
-fn assignment(mut bytes: Bytes) -> Option<ConsumerProtocolAssignment> {
-    let _version = bytes.try_get_i16().ok()?;
-    frame::decode(&mut bytes, 0, frame::MAX_REQUEST_FIELDS).ok()
 }

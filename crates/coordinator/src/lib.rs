@@ -7,21 +7,27 @@
 //! - The live side holds members, barriers and timers. It asks for replies and writes through [`Effect`]s. A group is
 //!   live only while it has members, is about to, or has yet to store that it has none.
 //!
+//! A name belongs to a classic group (`group`) or to a consumer group (`consumer`), and can pass from one to the other.
+//!
 //! The owner journals batches and [`Forget`]s in the order in which they come out, and applies them in that order.
 
 mod admin;
 mod commit;
+mod consumer;
 mod coordinator;
 mod deadlines;
 mod effect;
+mod fields;
 mod forget;
 mod group;
 mod growth;
 mod history;
 mod ledger;
+mod pending;
 mod record;
 mod subscription;
 
+pub use consumer::{Pace, Part};
 pub use coordinator::Coordinator;
 pub use effect::{Effect, StoreId, Waiter};
 pub use forget::Forget;
@@ -31,6 +37,7 @@ pub use ledger::{Commit, Reader};
 use ordlog_protocol::{ErrorCode, StrBytes};
 pub use record::{GroupRecord, Key, MemberRecord, RecordError};
 pub use subscription::Subscriptions;
+use uuid::Uuid;
 
 /// The partition of `__consumer_offsets` that holds a group: the one that Kafka picks, from Java's string hash.
 pub fn partition_for(group: &str, partitions: i32) -> i32 {
@@ -49,6 +56,29 @@ pub struct Limits {
     /// The longest metadata of one commit.
     pub max_metadata_bytes: usize,
     pub offsets_retention_ms: i64,
+    pub consumer: ConsumerLimits,
+}
+
+/// The settings for groups under `group.protocol=consumer`, whose members do not choose their own.
+#[derive(Debug, Clone)]
+pub struct ConsumerLimits {
+    pub session_timeout_ms: i32,
+    /// For [`Pace::Ordinary`], and the longest for any member.
+    pub heartbeat_interval_ms: i32,
+    /// For [`Pace::Prompt`].
+    pub prompt_heartbeat_interval_ms: i32,
+    pub max_size: usize,
+}
+
+impl Default for ConsumerLimits {
+    fn default() -> Self {
+        Self {
+            session_timeout_ms: 45_000,
+            heartbeat_interval_ms: 1_000,
+            prompt_heartbeat_interval_ms: 50,
+            max_size: i32::MAX as usize,
+        }
+    }
 }
 
 impl Default for Limits {
@@ -60,8 +90,23 @@ impl Default for Limits {
             max_group_size: i32::MAX as usize,
             max_metadata_bytes: 4096,
             offsets_retention_ms: 7 * 24 * 60 * 60 * 1000,
+            consumer: ConsumerLimits::default(),
         }
     }
+}
+
+/// The topics that clients can see.
+pub trait Topics {
+    fn find(&self, name: &str) -> Option<TopicShape>;
+
+    /// In any order.
+    fn names(&self) -> Vec<StrBytes>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TopicShape {
+    pub id: Uuid,
+    pub partitions: i32,
 }
 
 /// The time on two clocks, so that setting the wall clock evicts nobody.

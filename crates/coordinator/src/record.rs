@@ -5,7 +5,10 @@ use ordlog_protocol::StrBytes;
 use ordlog_protocol::batch::{BatchBuilder, Producer};
 use ordlog_protocol::compression::Codec;
 
+use crate::consumer::Part;
 use crate::copy;
+use crate::fields::{Fields, put_nullable_text, put_text};
+use crate::group::Context;
 
 const OFFSET_KEY: i16 = 1;
 const GROUP_KEY: i16 = 2;
@@ -20,6 +23,8 @@ pub enum RecordError {
     Truncated,
     #[error("a group or offset record has a negative length, or a string that is not UTF-8")]
     Malformed,
+    #[error("a transaction holds a record that is not a commit")]
+    NotACommit,
     #[error("{part} has version {version}, which this release cannot read; was it written by a newer one?")]
     UnknownVersion { part: &'static str, version: i16 },
 }
@@ -30,12 +35,17 @@ pub fn fits(text: &str) -> bool {
 }
 
 pub fn finish(batch: BatchBuilder) -> Vec<u8> {
-    batch.finish(Codec::None, Producer::ANONYMOUS).expect("only compression can fail")
+    finish_as(batch, Producer::ANONYMOUS)
+}
+
+pub fn finish_as(batch: BatchBuilder, producer: Producer) -> Vec<u8> {
+    batch.finish(Codec::None, producer).expect("only compression can fail")
 }
 
 pub enum Key<'a> {
     Offset { group: &'a str, topic: &'a str, partition: i32 },
     Group(&'a str),
+    Consumer { group: &'a str, part: Part<'a> },
 }
 
 impl<'a> Key<'a> {
@@ -44,6 +54,9 @@ impl<'a> Key<'a> {
         match fields.i16()? {
             OFFSET_KEY => Ok(Self::Offset { group: fields.text()?, topic: fields.text()?, partition: fields.i32()? }),
             GROUP_KEY => Ok(Self::Group(fields.text()?)),
+            version if Part::KEY_VERSIONS.contains(&version) => {
+                Ok(Self::Consumer { group: fields.text()?, part: Part::parse(version, &mut fields)? })
+            }
             version => Err(RecordError::UnknownVersion { part: "a key of __consumer_offsets", version }),
         }
     }
@@ -66,6 +79,11 @@ impl<'a> Key<'a> {
             Self::Group(group) => {
                 out.put_i16(GROUP_KEY);
                 put_text(out, group);
+            }
+            Self::Consumer { group, part } => {
+                let (version, member_id) = part.key_version_and_member();
+                out.put_i16(version);
+                [group].into_iter().chain(member_id).for_each(|text| put_text(out, text));
             }
         }
     }
@@ -171,6 +189,16 @@ impl GroupRecord {
             member.append(out);
         }
     }
+
+    /// Adds the record to a batch, and tombstones for the consumer group that it replaces, if there is one.
+    pub(crate) fn push_to(&self, batch: &mut BatchBuilder, context: &Context<'_>, group: &str) {
+        let mut value = Vec::new();
+        self.write(&mut value);
+        batch.push(context.now.unix_ms, Some(&Key::Group(group).to_vec()), Some(&value));
+        for part in context.stored_consumer_group().into_iter().flat_map(|state| state.parts().rev()) {
+            batch.push(context.now.unix_ms, Some(&Key::Consumer { group, part }.to_vec()), None);
+        }
+    }
 }
 
 impl MemberRecord {
@@ -203,60 +231,4 @@ impl MemberRecord {
 
 fn known_time(unix_ms: i64) -> Option<i64> {
     (unix_ms != -1).then_some(unix_ms)
-}
-
-fn put_text(out: &mut Vec<u8>, text: &str) {
-    debug_assert!(fits(text), "strings are checked where they enter");
-    out.put_i16(text.len() as i16);
-    out.put_slice(text.as_bytes());
-}
-
-fn put_nullable_text(out: &mut Vec<u8>, text: Option<&str>) {
-    match text {
-        Some(text) => put_text(out, text),
-        None => out.put_i16(-1),
-    }
-}
-
-/// The unread part of a key or value.
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn take(&mut self, length: usize) -> Result<&'a [u8], RecordError> {
-        self.0.split_off(..length).ok_or(RecordError::Truncated)
-    }
-
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], RecordError> {
-        self.take(N)?.try_into().map_err(|_| RecordError::Truncated)
-    }
-
-    fn i16(&mut self) -> Result<i16, RecordError> {
-        self.array().map(i16::from_be_bytes)
-    }
-
-    fn i32(&mut self) -> Result<i32, RecordError> {
-        self.array().map(i32::from_be_bytes)
-    }
-
-    fn i64(&mut self) -> Result<i64, RecordError> {
-        self.array().map(i64::from_be_bytes)
-    }
-
-    fn length(&mut self) -> Result<usize, RecordError> {
-        usize::try_from(self.i32()?).map_err(|_| RecordError::Malformed)
-    }
-
-    fn bytes(&mut self) -> Result<Bytes, RecordError> {
-        let length = self.length()?;
-        self.take(length).map(Bytes::copy_from_slice)
-    }
-
-    fn nullable_text(&mut self) -> Result<Option<&'a str>, RecordError> {
-        let Ok(length) = usize::try_from(self.i16()?) else { return Ok(None) };
-        str::from_utf8(self.take(length)?).map(Some).map_err(|_| RecordError::Malformed)
-    }
-
-    fn text(&mut self) -> Result<&'a str, RecordError> {
-        self.nullable_text()?.ok_or(RecordError::Malformed)
-    }
 }

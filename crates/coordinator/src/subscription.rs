@@ -1,9 +1,9 @@
-//! The one look inside members' metadata: which topics consumers read.
+//! The one look inside classic members' metadata: which topics consumers read, and which partitions they have.
 
 use std::collections::BTreeSet;
 
 use bytes::{Buf, Bytes};
-use ordlog_protocol::messages::ConsumerProtocolSubscription;
+use ordlog_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
 use ordlog_protocol::{StrBytes, frame};
 
 pub const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
@@ -47,4 +47,17 @@ fn topics(metadata: &Bytes) -> Option<Vec<StrBytes>> {
     // Every version starts as the first does, so this reads those yet to come too.
     let subscription: ConsumerProtocolSubscription = frame::decode(&mut rest, 0, frame::MAX_REQUEST_FIELDS).ok()?;
     Some(subscription.topics)
+}
+
+/// With the partitions that the member says it owns. Versions yet to come start as the last known one does.
+pub fn parse_subscription(metadata: &Bytes) -> Option<ConsumerProtocolSubscription> {
+    let mut rest = metadata.clone();
+    let version = rest.try_get_i16().ok()?.clamp(0, 3);
+    frame::decode(&mut rest, version, frame::MAX_REQUEST_FIELDS).ok()
+}
+
+pub fn parse_assignment(bytes: &Bytes) -> Option<ConsumerProtocolAssignment> {
+    let mut rest = bytes.clone();
+    let _version = rest.try_get_i16().ok()?;
+    frame::decode(&mut rest, 0, frame::MAX_REQUEST_FIELDS).ok()
 }

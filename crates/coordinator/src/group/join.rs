@@ -7,10 +7,11 @@ use ordlog_protocol::{ErrorCode, StrBytes};
 
 use super::roster::Member;
 use super::{Context, Group, State};
+use crate::deadlines::Deadlines;
 use crate::effect::Joiner;
 use crate::{Caller, copy};
 
-const FIRST_VERSION_WITH_MEMBER_ID_REQUIRED: i16 = 4;
+pub const FIRST_VERSION_WITH_MEMBER_ID_REQUIRED: i16 = 4;
 const FIRST_VERSION_WITH_SKIP_ASSIGNMENT: i16 = 9;
 
 /// Beyond this the id nearest its expiry goes, and its owner, if it is still there, is told to ask again.
@@ -92,10 +93,7 @@ impl Group {
     }
 
     fn reserve(&mut self, context: &Context<'_>, id: &StrBytes, session_timeout_ms: i32) {
-        if self.pending.len() >= MAX_PENDING_IDS {
-            self.pending.pop_due(i64::MAX);
-        }
-        self.pending.set(id, context.now.after(session_timeout_ms));
+        reserve_id(&mut self.pending, id, context.now.after(session_timeout_ms));
         self.last_arrival = Some(context.now.monotonic_ms);
     }
 
@@ -201,8 +199,15 @@ impl Group {
     }
 }
 
+pub fn reserve_id(pending: &mut Deadlines, id: &StrBytes, until: i64) {
+    if pending.len() >= MAX_PENDING_IDS {
+        pending.pop_due(i64::MAX);
+    }
+    pending.set(id, until);
+}
+
 /// In Kafka's shape: the name, then 128 random bits written as a UUID is.
-fn new_id(context: &mut Context<'_>, name: &str) -> StrBytes {
+pub fn new_id(context: &mut Context<'_>, name: &str) -> StrBytes {
     let name = &name[..name.floor_char_boundary(MAX_ID_PREFIX_BYTES)];
     let random = &mut *context.random;
     let (a, b, c, d, e) = (random.u32(..), random.u16(..), random.u16(..), random.u16(..), random.u64(..1 << 48));

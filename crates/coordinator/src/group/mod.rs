@@ -1,23 +1,30 @@
 //! One live classic group.
 
+mod convert;
 mod join;
 mod rebalance;
 mod roster;
 mod sync;
 
+use foldhash::HashMap;
 use ordlog_protocol::batch::BatchBuilder;
 use ordlog_protocol::extension::Cause;
 use ordlog_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use ordlog_protocol::messages::leave_group_request::MemberIdentity;
-use ordlog_protocol::messages::{GroupId, HeartbeatRequest, OffsetCommitRequest};
+use ordlog_protocol::messages::{GroupId, HeartbeatRequest};
 use ordlog_protocol::{ErrorCode, StrBytes};
 
+pub use self::join::{FIRST_VERSION_WITH_MEMBER_ID_REQUIRED, new_id, reserve_id};
 use self::rebalance::JoinBarrier;
-use self::roster::{Member, Roster};
+pub use self::roster::Member;
+use self::roster::Roster;
+use crate::commit::Committer;
+use crate::consumer::GroupState;
 use crate::deadlines::Deadlines;
 use crate::effect::{Outbox, Storing};
 use crate::history::Chronicle;
-use crate::record::{self, GroupRecord, Key};
+use crate::ledger::StoredGroup;
+use crate::record::{self, GroupRecord};
 use crate::subscription::Subscriptions;
 use crate::{Effect, Limits, Membership, Now, StoreId};
 
@@ -27,6 +34,14 @@ pub struct Context<'a> {
     pub limits: &'a Limits,
     pub outbox: &'a mut Outbox,
     pub random: &'a mut fastrand::Rng,
+    /// What the ledger has under the group's name.
+    pub stored: Option<&'a StoredGroup>,
+}
+
+impl<'a> Context<'a> {
+    pub fn stored_consumer_group(&self) -> Option<&'a GroupState> {
+        self.stored?.consumer.as_deref()
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -68,6 +83,8 @@ pub struct Group {
     name: StrBytes,
     state: State,
     generation: i32,
+    /// The epochs that members had in the consumer group that this one was, until their first generation here.
+    inherited_epochs: HashMap<StrBytes, i32>,
     protocol_type: StrBytes,
     protocol: Option<StrBytes>,
     /// Empty without members. It may name one that has gone, until the next generation.
@@ -176,23 +193,26 @@ impl Group {
         }
     }
 
-    pub fn admit_commit(&mut self, now: Now, request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
-        let generation = request.generation_id_or_member_epoch;
-        if generation < 0 && self.state == State::Empty {
+    pub fn admit_commit(&mut self, now: Now, committer: &Committer<'_>) -> Result<(), ErrorCode> {
+        if committer.generation < 0 && self.state == State::Empty || committer.is_anonymous_transaction() {
             return Ok(());
         }
-        self.check_member(&request.member_id, request.group_instance_id.as_deref(), generation)?;
+        self.check_member(committer.member_id, committer.instance_id, committer.generation)?;
+        // A producer has no way to wait a rebalance out, and the next owner's fetch waits for its marker.
+        if committer.is_transactional {
+            return Ok(());
+        }
         // While joins are collected, members commit what they are about to give up. After that they own nothing.
         if matches!(self.state, State::Syncing | State::Storing(_)) {
             return Err(ErrorCode::RebalanceInProgress);
         }
-        self.roster.renew(now, &request.member_id);
+        self.roster.renew(now, committer.member_id);
         Ok(())
     }
 
     fn check_member(&self, id: &str, instance_id: Option<&str>, generation: i32) -> Result<(), ErrorCode> {
         self.roster.identify(id, instance_id)?;
-        if generation == self.generation { Ok(()) } else { Err(ErrorCode::IllegalGeneration) }
+        if generation == self.generation_of(id) { Ok(()) } else { Err(ErrorCode::IllegalGeneration) }
     }
 
     pub fn leave(&mut self, context: &mut Context<'_>, leavers: &[MemberIdentity]) -> Vec<Result<(), ErrorCode>> {
@@ -280,11 +300,8 @@ impl Group {
 
     /// Asks to journal the group as it is. `returning` is a static member whose join waits for that.
     pub fn store(&mut self, context: &mut Context<'_>, returning: Option<StrBytes>) -> StoreId {
-        let record = self.record(context.now);
-        let (key, mut value) = (Key::Group(&self.name).to_vec(), Vec::new());
-        record.write(&mut value);
         let mut batch = BatchBuilder::with_capacity(0);
-        batch.push(context.now.unix_ms, Some(&key), Some(&value));
+        self.record(context.now).push_to(&mut batch, context, &self.name);
         let id = context.outbox.store(Storing { group: self.name.clone(), returning }, record::finish(batch));
         self.latest_store = LatestStore::InFlight(id);
         id

@@ -158,5 +158,6 @@ impl Group {
     fn advance_generation(&mut self) {
         // A negative generation means no membership, so the count must not wrap into those.
         self.generation = self.generation.checked_add(1).unwrap_or(1);
+        self.inherited_epochs = Default::default();
     }
 }

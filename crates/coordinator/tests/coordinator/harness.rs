@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::{BufMut, Bytes};
-use ordlog_coordinator::{Caller, Coordinator, Effect, Forget, Limits, Now, StoreId, Waiter};
+use ordlog_coordinator::{Caller, Coordinator, Effect, Forget, Limits, Now, Pace, StoreId, TopicShape, Topics, Waiter};
 use ordlog_protocol::batch::{Batch, Records};
 use ordlog_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use ordlog_protocol::messages::leave_group_request::MemberIdentity;
@@ -11,6 +11,7 @@ use ordlog_protocol::messages::offset_commit_request::{OffsetCommitRequestPartit
 use ordlog_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use ordlog_protocol::messages::*;
 use ordlog_protocol::{Encodable, ErrorCode, StrBytes};
+use uuid::Uuid;
 
 pub const GROUP: &str = "g";
 pub const SESSION_MS: i64 = 10_000;
@@ -74,11 +75,30 @@ pub fn committing(id: &str, generation: i32, topic: &str, offset: i64) -> Offset
         .with_topics(vec![topic])
 }
 
-pub fn records(batch: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
+pub fn records(batch: &[u8]) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
     let batch = Batch::parse(batch).unwrap();
     batch.verify().unwrap();
     let records = Records::new(batch.payload()).map(Result::unwrap);
-    records.map(|record| (record.key.unwrap().to_vec(), record.value.unwrap().to_vec())).collect()
+    records.map(|record| (record.key.unwrap().to_vec(), record.value.map(<[u8]>::to_vec))).collect()
+}
+
+#[derive(Default)]
+pub struct Catalog(pub BTreeMap<StrBytes, TopicShape>);
+
+impl Catalog {
+    pub fn set(&mut self, name: &str, id: u128, partitions: i32) {
+        self.0.insert(text(name), TopicShape { id: Uuid::from_u128(id), partitions });
+    }
+}
+
+impl Topics for Catalog {
+    fn find(&self, name: &str) -> Option<TopicShape> {
+        self.0.get(name.as_bytes()).copied()
+    }
+
+    fn names(&self) -> Vec<StrBytes> {
+        self.0.keys().cloned().collect()
+    }
 }
 
 pub enum Entry {
@@ -97,7 +117,9 @@ pub struct Broker {
     pub parked: BTreeMap<Waiter, i16>,
     pub joins: BTreeMap<Waiter, JoinGroupResponse>,
     pub syncs: BTreeMap<Waiter, SyncGroupResponse>,
-    log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    pub heard: BTreeMap<Waiter, ConsumerGroupHeartbeatResponse>,
+    pub catalog: Catalog,
+    pub log: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     counter: u64,
 }
 
@@ -116,6 +138,8 @@ impl Broker {
             parked: BTreeMap::new(),
             joins: BTreeMap::new(),
             syncs: BTreeMap::new(),
+            heard: BTreeMap::new(),
+            catalog: Catalog::default(),
             log: Vec::new(),
             counter: 0,
         }
@@ -145,6 +169,11 @@ impl Broker {
                     response.encode(&mut Vec::new(), version).unwrap();
                     self.syncs.insert(waiter, response);
                 }
+                Effect::Heard(waiter, response) => {
+                    let version = self.parked.remove(&waiter).expect("a heartbeat is answered once");
+                    response.encode(&mut Vec::new(), version).unwrap();
+                    self.heard.insert(waiter, response);
+                }
                 Effect::Rebalanced(group, report) => self.coordinator.remember(&group, *report),
                 Effect::Store(id, batch) => self.journal.push_back(Entry::Batch(Some(id), batch)),
             }
@@ -163,7 +192,7 @@ impl Broker {
     pub fn apply_next(&mut self, succeeds: bool) {
         let (store, records) = match self.journal.pop_front() {
             None => return,
-            Some(Entry::Batch(id, batch)) => (id, records(&batch).into_iter().map(|(k, v)| (k, Some(v))).collect()),
+            Some(Entry::Batch(id, batch)) => (id, records(&batch)),
             Some(Entry::Forget(forget)) => {
                 (None, self.coordinator.tombstones(&forget).into_iter().map(|key| (key, None)).collect::<Vec<_>>())
             }
@@ -224,9 +253,21 @@ impl Broker {
 
     pub fn join(&mut self, version: i16, request: JoinGroupRequest) -> Waiter {
         let waiter = self.park(version);
-        self.coordinator.join(self.now(), &caller(version), request, waiter);
+        self.coordinator.join(self.now(), &caller(version), request, waiter, &self.catalog);
         self.drain();
         waiter
+    }
+
+    pub fn send_heartbeat(&mut self, request: &ConsumerGroupHeartbeatRequest, pace: Pace) -> Waiter {
+        let waiter = self.park(1);
+        self.coordinator.consumer_heartbeat(self.now(), &caller(1), request, waiter, pace, &self.catalog);
+        self.drain();
+        waiter
+    }
+
+    pub fn hear(&mut self, request: &ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse {
+        let waiter = self.send_heartbeat(request, Pace::Ordinary);
+        self.heard.remove(&waiter).expect("the heartbeat is answered")
     }
 
     pub fn joined(&self, waiter: Waiter) -> JoinGroupResponse {
@@ -246,11 +287,15 @@ impl Broker {
         let assign = |(id, bytes): &(&str, &str)| {
             SyncGroupRequestAssignment::default().with_member_id(text(id)).with_assignment(text(bytes).into())
         };
+        self.sync_with(member, assignments.iter().map(assign).collect())
+    }
+
+    pub fn sync_with(&mut self, member: &JoinGroupResponse, assignments: Vec<SyncGroupRequestAssignment>) -> Waiter {
         let request = SyncGroupRequest::default()
             .with_group_id(GroupId(text(GROUP)))
             .with_member_id(member.member_id.clone())
             .with_generation_id(member.generation_id)
-            .with_assignments(assignments.iter().map(assign).collect());
+            .with_assignments(assignments);
         let waiter = self.park(3);
         self.coordinator.sync(self.now(), &caller(3), request, waiter);
         self.drain();
@@ -297,7 +342,11 @@ impl Broker {
 
     /// The outcome for the first partition.
     pub fn commit(&mut self, request: OffsetCommitRequest) -> Outcome {
-        let (response, batch) = self.coordinator.commit(self.now(), &caller(8), &request, exists);
+        self.commit_at(8, request)
+    }
+
+    pub fn commit_at(&mut self, version: i16, request: OffsetCommitRequest) -> Outcome {
+        let (response, batch) = self.coordinator.commit(self.now(), &caller(version), &request, exists);
         self.journal.extend(batch.map(|batch| Entry::Batch(None, batch)));
         self.drain();
         outcome(response.topics[0].partitions[0].error_code)

@@ -227,7 +227,7 @@ fn joins_that_could_not_be_stored_are_refused_and_leave_no_group() {
     ] {
         assert_eq!(outcome(broker.join_now(9, request).error_code), Err(error));
     }
-    broker.coordinator.join(broker.now(), &Caller { client_id: &long, ..caller(9) }, joining(""), 0);
+    broker.coordinator.join(broker.now(), &Caller { client_id: &long, ..caller(9) }, joining(""), 0, &broker.catalog);
     let effects = broker.coordinator.take_effects();
     assert!(matches!(&effects[..], [Effect::Joined(0, reply)] if outcome(reply.error_code) == Err(InvalidRequest)));
     assert_eq!(broker.coordinator.list().count(), 0);

@@ -1,8 +1,9 @@
 //! Bytes written out by hand from Kafka's record schemas.
 
-use ordlog_coordinator::{RecordError, partition_for};
+use ordlog_coordinator::{Pace, RecordError, partition_for};
 
 use crate::harness::*;
+use crate::members::*;
 
 const OFFSET_KEY: &[u8] = b"\0\x01\0\x01g\0\x01t\0\0\0\0";
 const GROUP_KEY: &[u8] = b"\0\x02\0\x01g";
@@ -12,7 +13,7 @@ const NULL: &[u8] = b"\xff\xff";
 /// What is journalled next, which must also be what a snapshot gives back.
 fn written(broker: &mut Broker) -> Vec<(Vec<u8>, Vec<u8>)> {
     let Some(Entry::Batch(_, batch)) = broker.journal.front() else { panic!("no batch is journalled") };
-    let written = records(batch);
+    let written: Vec<_> = records(batch).into_iter().map(|(key, value)| (key, value.unwrap())).collect();
     broker.flush();
     assert_eq!(broker.snapshot(), written);
     written
@@ -55,12 +56,34 @@ fn groups_are_version_3() {
 }
 
 #[test]
+fn consumer_groups_have_three_records_and_three_for_each_member() {
+    let mut broker = with_topic(2);
+    broker.slow_disk = true;
+    broker.send_heartbeat(&Modern::new("m").request(), Pace::Ordinary);
+    let key = |version: u8, member: &[u8]| [&[0, version], &b"\0\x01g"[..], member].concat();
+    let value = |fields: &[&[u8]]| [&[0, 0], &fields.concat()[..]].concat();
+    let (one, topic, both) = (&1i32.to_be_bytes(), &1u128.to_be_bytes(), b"\x03\0\0\0\0\0\0\0\x01");
+    let epochs = b"\x01\0\x09\x03\0\0\0\x01\0\0\0\x01";
+    let expected = [
+        (key(3, b""), value(&[one, b"\0"])),
+        (key(4, b""), value(&[b"\x02", topic, b"\x02t", b"\0\0\0\x02", b"\x01\0", b"\0"])),
+        (key(6, b""), value(&[one, b"\x01\0\x08", START])),
+        (key(5, b"\0\x01m"), value(&[b"\0\0\x02c\x03/h", b"\x02\x02t", b"\0", &60_000i32.to_be_bytes(), b"\0\0"])),
+        (key(7, b"\0\x01m"), value(&[b"\x02", topic, both, b"\0\0"])),
+        (key(8, b"\0\x01m"), value(&[one, b"\0\0\0\0", b"\0", b"\x02", topic, both, epochs, b"\x01", b"\0"])),
+    ];
+    assert_eq!(written(&mut broker), expected);
+}
+
+#[test]
 fn a_damaged_record_is_an_error_and_changes_nothing() {
     let mut source = Broker::new();
     let [member] = source.settle([joining("")]);
     source.commit_as(&member, "t", 1).unwrap();
-    let mut broker = Broker::new();
-    for (key, value) in source.snapshot() {
+    let (mut broker, mut mixed) = (Broker::new(), with_topic(2));
+    Classic::new(true).settle(&mut mixed);
+    Modern::new("m").beat(&mut mixed).unwrap();
+    for (key, value) in source.snapshot().into_iter().chain(mixed.snapshot()) {
         for cut in 0..key.len() {
             assert_eq!(broker.coordinator.replay(&key[..cut], Some(&value)), Err(RecordError::Truncated));
         }
