@@ -64,6 +64,8 @@ apis! {
         SyncGroup 0..=5 => groups::membership::sync,
         Heartbeat 0..=4 => groups::membership::heartbeat,
         LeaveGroup 0..=5 => groups::membership::leave,
+        ConsumerGroupHeartbeat 0..=1 => groups::consumer_group_heartbeat::handle,
+        ConsumerGroupDescribe 0..=1 => groups::consumer_group_describe::handle,
         OffsetFetch 1..=9 => groups::offset_fetch::handle,
         OffsetDelete 0..=0 => groups::offset_delete::handle,
         DescribeGroups 0..=6 => groups::describe_groups::handle,

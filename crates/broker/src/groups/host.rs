@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use foldhash::HashMap;
 use ordlog_coordinator::{Coordinator, Effect, Forget, Now, Waiter};
-use ordlog_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use ordlog_protocol::messages::{ConsumerGroupHeartbeatResponse, JoinGroupResponse, SyncGroupResponse};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
@@ -23,10 +23,11 @@ pub struct Host {
     alarm_moved: Notify,
     pub joins: Parked<JoinGroupResponse>,
     pub syncs: Parked<SyncGroupResponse>,
+    pub heartbeats: Parked<ConsumerGroupHeartbeatResponse>,
     pub rebalances: AtomicU64,
 }
 
-/// Requests that wait at a barrier.
+/// Requests that wait at a barrier, or for a store.
 #[derive(Default)]
 pub struct Parked<R>(Mutex<(Waiter, HashMap<Waiter, oneshot::Sender<R>>)>);
 
@@ -57,6 +58,7 @@ impl Host {
             alarm_moved: Notify::new(),
             joins: Parked::default(),
             syncs: Parked::default(),
+            heartbeats: Parked::default(),
             rebalances: AtomicU64::new(0),
         });
         host.run(Coordinator::activate);
@@ -78,6 +80,7 @@ impl Host {
             match effect {
                 Effect::Joined(waiter, response) => self.joins.answer(waiter, response),
                 Effect::Synced(waiter, response) => self.syncs.answer(waiter, response),
+                Effect::Heard(waiter, response) => self.heartbeats.answer(waiter, response),
                 Effect::Rebalanced(group, report) => {
                     let (within, group) = (self.partition.key, group.as_str().into());
                     self.rebalances.fetch_add(1, Relaxed);

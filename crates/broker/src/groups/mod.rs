@@ -1,6 +1,7 @@
 //! Gives the group coordinators, which are pure state machines, their clock, their journal and their waiting clients.
 
 mod host;
+mod topics;
 
 use std::sync::Arc;
 

@@ -20,6 +20,12 @@ pub(super) const TUNING: &[&str] = &[
     "delete.records.purgatory.purge.interval.requests",
     "early.start.listeners",
     "fetch.purgatory.purge.interval.requests",
+    "group.consumer.assignment.interval.ms",
+    "group.consumer.max.heartbeat.interval.ms",
+    "group.consumer.max.session.timeout.ms",
+    "group.consumer.min.heartbeat.interval.ms",
+    "group.consumer.min.session.timeout.ms",
+    "group.consumer.regex.refresh.interval.ms",
     "group.coordinator.append.linger.ms",
     "group.coordinator.background.threads",
     "group.coordinator.cached.buffer.max.bytes",
@@ -115,7 +121,8 @@ const MISSING_FEATURES: &[(&[&str], &str)] = &[
     (&["zookeeper.*"], "ordlog does not use ZooKeeper"),
     (&["remote.*"], "ordlog has no tiered storage"),
     (&["transaction.*", "transactional.*"], "ordlog has no transactions"),
-    (&["group.consumer.*", "group.share.*", "group.streams.*", "share.*"], "ordlog has classic groups only"),
+    (&["group.share.*", "group.streams.*", "share.*"], "ordlog has neither share groups nor streams groups"),
+    (&["group.consumer.*"], "ordlog always offers both assignors, and always lets groups convert"),
 ];
 
 /// Decides on a setting that is in neither of ordlog's tables.

@@ -61,6 +61,10 @@ pub struct Settings {
     pub group_max_session_timeout_ms: i32,
     pub group_initial_rebalance_delay_ms: i32,
     pub group_max_size: usize,
+    pub group_consumer_session_timeout_ms: i32,
+    pub group_consumer_heartbeat_interval_ms: i32,
+    pub group_consumer_ordlog_heartbeat_interval_ms: i32,
+    pub group_consumer_max_size: usize,
     /// Produce is refused below this much free space.
     pub disk_reserve_bytes: u64,
     /// 0 turns the scrub off.
@@ -99,6 +103,10 @@ impl Default for Settings {
             group_max_session_timeout_ms: 1_800_000,
             group_initial_rebalance_delay_ms: 0,
             group_max_size: i32::MAX as usize,
+            group_consumer_session_timeout_ms: 45_000,
+            group_consumer_heartbeat_interval_ms: 1_000,
+            group_consumer_ordlog_heartbeat_interval_ms: 50,
+            group_consumer_max_size: i32::MAX as usize,
             disk_reserve_bytes: 256 << 20,
             scrub_bytes_per_second: 8 << 20,
             discard_damaged_journal: false,
@@ -158,6 +166,10 @@ impl Settings {
     pub fn check(&self) -> Result<(), SettingError> {
         if self.group_min_session_timeout_ms > self.group_max_session_timeout_ms {
             let (lower, upper) = ("group.min.session.timeout.ms", "group.max.session.timeout.ms");
+            return Err(SettingError::Crossed { lower, upper });
+        }
+        if self.group_consumer_heartbeat_interval_ms > self.group_consumer_session_timeout_ms {
+            let (lower, upper) = ("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms");
             return Err(SettingError::Crossed { lower, upper });
         }
         let unset = &Overrides::new();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use ordlog_coordinator::Limits;
+use ordlog_coordinator::{ConsumerLimits, Limits};
 use ordlog_storage::checkpoint::Encoded;
 use ordlog_storage::disk::Disk;
 use ordlog_storage::journal::{self, Block, JournalFiles, JournalWriter, Position};
@@ -171,5 +171,11 @@ fn group_limits(settings: &Settings) -> Limits {
         max_group_size: settings.group_max_size,
         max_metadata_bytes: settings.offset_metadata_max_bytes,
         offsets_retention_ms: clock::millis(settings.offsets_retention),
+        consumer: ConsumerLimits {
+            session_timeout_ms: settings.group_consumer_session_timeout_ms,
+            heartbeat_interval_ms: settings.group_consumer_heartbeat_interval_ms,
+            prompt_heartbeat_interval_ms: settings.group_consumer_ordlog_heartbeat_interval_ms,
+            max_size: settings.group_consumer_max_size,
+        },
     }
 }

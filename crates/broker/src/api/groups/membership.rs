@@ -11,7 +11,7 @@ use crate::api::Client;
 use crate::growth::Seat;
 
 /// For a wait that was cut short, as when the broker stops.
-const INTERRUPTED: ErrorCode = ErrorCode::NotCoordinator;
+pub(super) const INTERRUPTED: ErrorCode = ErrorCode::NotCoordinator;
 
 const MOST_SEATS: usize = 1000;
 
@@ -19,15 +19,24 @@ pub async fn join(client: &mut Client<'_>, request: JoinGroupRequest) -> JoinGro
     let (host, group, began) =
         (client.node.groups.host(&request.group_id), request.group_id.to_string(), Instant::now());
     let (waiter, response) = host.joins.park();
-    host.run(|coordinator, now| coordinator.join(now, &client.caller(), request, waiter));
+    host.run(|coordinator, now| coordinator.join(now, &client.caller(), request, waiter, client.cluster));
     let response = wait(client, response)
         .await
         .unwrap_or_else(|| JoinGroupResponse::default().with_error_code(INTERRUPTED.code()));
     if response.error_code == 0 {
-        let earlier = client.seats.extract_if(.., |seat| seat.member.group == *group).next();
-        take_seat(client, &group, &response.member_id, earlier.as_ref().map_or(Some(began), |earlier| earlier.joined));
+        renew_seat(client, &group, &response.member_id, Some(began));
     }
     response
+}
+
+pub(super) fn has_seat(client: &Client<'_>, group: &str) -> bool {
+    client.seats.iter().any(|seat| seat.member.group == *group)
+}
+
+/// `joined` counts only if the connection has no seat in the group yet.
+pub(super) fn renew_seat(client: &mut Client<'_>, group: &str, member_id: &str, joined: Option<Instant>) {
+    let earlier = client.seats.extract_if(.., |seat| seat.member.group == *group).next();
+    take_seat(client, group, member_id, earlier.as_ref().map_or(joined, |earlier| earlier.joined));
 }
 
 fn take_seat(client: &mut Client<'_>, group: &str, member_id: &str, joined: Option<Instant>) {
@@ -52,7 +61,7 @@ pub async fn sync(client: &Client<'_>, request: SyncGroupRequest) -> SyncGroupRe
 
 pub async fn heartbeat(client: &mut Client<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     // After a restart or a broken connection, a member goes on without joining.
-    if client.seats.iter().all(|seat| seat.member.group != request.group_id.0) {
+    if !has_seat(client, &request.group_id) {
         take_seat(client, &request.group_id, &request.member_id, None);
     }
     client.node.groups.host(&request.group_id).run(|coordinator, now| coordinator.heartbeat(now, &request))
@@ -69,7 +78,7 @@ pub async fn leave(client: &mut Client<'_>, request: LeaveGroupRequest) -> Leave
         .run(|coordinator, now| coordinator.leave(now, &client.caller(), &request))
 }
 
-async fn wait<R>(client: &Client<'_>, response: oneshot::Receiver<R>) -> Option<R> {
+pub(super) async fn wait<R>(client: &Client<'_>, response: oneshot::Receiver<R>) -> Option<R> {
     tokio::select! {
         biased;
         response = response => response.ok(),

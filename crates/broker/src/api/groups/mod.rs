@@ -1,5 +1,7 @@
 //! Requests about groups and their offsets. The rules are the coordinator's; these find it and wait for it.
 
+pub mod consumer_group_describe;
+pub mod consumer_group_heartbeat;
 pub mod delete_groups;
 pub mod describe_groups;
 pub mod find_coordinator;

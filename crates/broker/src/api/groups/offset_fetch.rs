@@ -1,10 +1,11 @@
 //! A null list of topics asks for every commit. From version 8, one request can ask about many groups.
+//! From version 7 it can refuse what an open transaction may replace, and from 9 it names the member that asks.
 
 use foldhash::HashSet;
 use ordlog_coordinator::Commit;
-use ordlog_protocol::StrBytes;
 use ordlog_protocol::messages::offset_fetch_response::*;
 use ordlog_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+use ordlog_protocol::{ErrorCode, StrBytes};
 
 use crate::api::{Client, distinct};
 
@@ -15,26 +16,38 @@ pub async fn handle(client: &Client<'_>, request: OffsetFetchRequest) -> OffsetF
         let wanted = request
             .topics
             .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-        let topics = look_up(client, &request.group_id, wanted).into_iter().map(in_old_layout);
+        let topics = look_up(client, &request.group_id, wanted, request.require_stable).into_iter().map(in_old_layout);
         return OffsetFetchResponse::default().with_topics(topics.collect());
     }
     let groups = distinct(request.groups, |group| group.group_id.clone()).into_iter().map(|group| {
         let wanted =
             group.topics.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-        OffsetFetchResponseGroup::default()
-            .with_topics(look_up(client, &group.group_id, wanted))
-            .with_group_id(group.group_id)
+        let (name, member_id) = (&group.group_id, group.member_id.as_deref().unwrap_or_default());
+        let host = client.node.groups.host(name);
+        let answer = match host.run(|coordinator, _| coordinator.admit_fetch(name, member_id, group.member_epoch)) {
+            Ok(()) => {
+                OffsetFetchResponseGroup::default().with_topics(look_up(client, name, wanted, request.require_stable))
+            }
+            Err(error) => OffsetFetchResponseGroup::default().with_error_code(error.code()),
+        };
+        answer.with_group_id(group.group_id)
     });
     OffsetFetchResponse::default().with_groups(groups.collect())
 }
 
-fn look_up(client: &Client, group: &str, wanted: Wanted) -> Vec<OffsetFetchResponseTopics> {
+fn look_up(client: &Client, group: &str, wanted: Wanted, require_stable: bool) -> Vec<OffsetFetchResponseTopics> {
     let topic = |name, partitions| OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions);
     client.node.groups.host(group).run(|coordinator, _| {
+        let answer = |topic: &str, index, commit: Option<&Commit>| {
+            if require_stable && coordinator.is_unstable(group, topic, index) {
+                return describe(index, None).with_error_code(ErrorCode::UnstableOffsetCommit.code());
+            }
+            describe(index, commit)
+        };
         let Some(wanted) = wanted else {
             let commits: Vec<_> = coordinator.commits(group).collect();
             let describe_run = |run: &[(&str, i32, &Commit)]| {
-                let partitions = run.iter().map(|&(_, index, commit)| describe(index, Some(commit))).collect();
+                let partitions = run.iter().map(|&(topic, index, commit)| answer(topic, index, Some(commit))).collect();
                 topic(StrBytes::from(run[0].0.to_owned()).into(), partitions)
             };
             return commits.chunk_by(|one, next| one.0 == next.0).map(describe_run).collect();
@@ -42,7 +55,8 @@ fn look_up(client: &Client, group: &str, wanted: Wanted) -> Vec<OffsetFetchRespo
         let mut seen = HashSet::default();
         let describe_wanted = |(name, indexes): (TopicName, Vec<i32>)| {
             let fresh = indexes.into_iter().filter(|&index| seen.insert((name.clone(), index)));
-            let partitions = fresh.map(|index| describe(index, coordinator.committed(group, &name, index))).collect();
+            let partitions =
+                fresh.map(|index| answer(&name, index, coordinator.committed(group, &name, index))).collect();
             topic(name, partitions)
         };
         wanted.into_iter().map(describe_wanted).collect()
@@ -64,6 +78,7 @@ fn in_old_layout(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
             .with_committed_offset(partition.committed_offset)
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_metadata(partition.metadata)
+            .with_error_code(partition.error_code)
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

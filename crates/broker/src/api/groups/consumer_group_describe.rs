@@ -1,0 +1,24 @@
+//! A classic group is not found, upon which clients turn to DescribeGroups.
+
+use ordlog_protocol::ErrorCode;
+use ordlog_protocol::messages::consumer_group_describe_response::DescribedGroup;
+use ordlog_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId};
+
+use crate::api::{Client, distinct};
+
+pub async fn handle(client: &Client<'_>, request: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
+    let describe = |group: GroupId| {
+        if group.is_empty() {
+            return DescribedGroup::default().with_error_code(ErrorCode::InvalidGroupId.code());
+        }
+        let known = client.node.groups.host(&group).run(|coordinator, _| coordinator.describe_consumer_group(&group));
+        known.unwrap_or_else(|| {
+            DescribedGroup::default()
+                .with_error_code(ErrorCode::GroupIdNotFound.code())
+                .with_error_message(Some(format!("There is no consumer group {:.256}.", group.as_str()).into()))
+                .with_group_id(group)
+        })
+    };
+    ConsumerGroupDescribeResponse::default()
+        .with_groups(distinct(request.group_ids, Clone::clone).into_iter().map(describe).collect())
+}
