@@ -8,6 +8,7 @@ use crate::Commit;
 
 /// The open commits to one partition with their producer ids, in the order of the log.
 type Queue = Vec<(i64, Commit)>;
+type QueuesByTopic = BTreeMap<Box<str>, BTreeMap<i32, Queue>>;
 type Place = (Box<str>, Box<str>, i32);
 
 /// Of two commits to a partition the later one in the log wins, whenever their markers come. So a commit that takes
@@ -16,7 +17,7 @@ type Place = (Box<str>, Box<str>, i32);
 /// It is sorted throughout, so that a coordinator that was rebuilt from a snapshot goes on as its source does.
 #[derive(Default)]
 pub struct Pending {
-    groups: BTreeMap<Box<str>, BTreeMap<Box<str>, BTreeMap<i32, Queue>>>,
+    groups: BTreeMap<Box<str>, QueuesByTopic>,
     /// Each producer's groups, topics and partitions. Some may have been deleted since.
     places: HashMap<i64, BTreeSet<Place>>,
 }

@@ -2,6 +2,7 @@
 
 use bytes::{BufMut, Bytes};
 use foldhash::{HashMap, HashSet};
+use ordlog_assignors::Assignor;
 use ordlog_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use ordlog_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription, TopicName};
 use ordlog_protocol::{Encodable, ErrorCode, StrBytes};
@@ -53,14 +54,16 @@ fn identify_partitions<'a>(
     partitions.collect()
 }
 
-/// Fails if it carries an assignor's own data, which only a classic leader can give.
+/// Fails if it carries a custom assignor's data, which only a classic leader can give. librdkafka's sticky assignor
+/// adds some too, but does not need it.
 fn assigned_to(member: &group::Member, topics: &dyn Topics) -> Option<Partitions> {
     if member.assignment.is_empty() {
         return Some(Partitions::new());
     }
     let assignment = parse_assignment(&member.assignment)?;
     let named = assignment.assigned_partitions.iter().map(|it| (&it.topic, &it.partitions));
-    assignment.user_data.as_ref().is_none_or(Bytes::is_empty).then(|| identify_partitions(named, topics))
+    let is_stock = member.protocols.keys().all(|name| Assignor::ALL.iter().any(|stock| *name == *stock.name()));
+    (is_stock || assignment.user_data.as_ref().is_none_or(Bytes::is_empty)).then(|| identify_partitions(named, topics))
 }
 
 /// The state of a classic group, as a consumer group's. Its topics have yet to be looked up.

@@ -52,8 +52,6 @@ pub fn check(caller: &Caller<'_>, request: &Request) -> Result<(), Refusal> {
         "A name or the subscription is too long."
     } else if request.member_epoch < AWAY_EPOCH {
         "The member epoch is below -2."
-    } else if request.member_epoch == AWAY_EPOCH && request.instance_id.is_none() {
-        "Only a member with an instance id can leave for a while."
     } else if is_joining && request.rebalance_timeout_ms == -1 {
         "A joining member must give its rebalance timeout."
     } else if is_joining && request.topic_partitions.as_ref().is_none_or(|owned| !owned.is_empty()) {
@@ -161,6 +159,10 @@ impl ConsumerGroup {
         let (id, member) = self.identify(&request.member_id, request.instance_id.as_deref())?;
         if member.is_classic() {
             return Err(ErrorCode::UnknownMemberId.into());
+        }
+        // The request need not repeat the instance id, as franz-go's does not.
+        if request.member_epoch == AWAY_EPOCH && member.profile.instance_id.is_none() {
+            return Err(Refusal::new(ErrorCode::InvalidRequest, "Only a static member can leave for a while."));
         }
         let id = id.clone();
         if request.member_epoch == LEAVING_EPOCH {

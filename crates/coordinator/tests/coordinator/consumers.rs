@@ -121,7 +121,6 @@ fn requests_are_checked_before_a_group_is_made() {
         (join().with_topic_partitions(None), InvalidRequest),
         (join().with_subscribed_topic_names(None), InvalidRequest),
         (join().with_subscribed_topic_names(Some(vec![TopicName(long)])), InvalidRequest),
-        (join().with_member_epoch(-2), InvalidRequest),
         (join().with_member_epoch(-3), InvalidRequest),
         (join().with_member_epoch(1), GroupIdNotFound),
         (join().with_server_assignor(Some(text("mine"))), UnsupportedAssignor),
@@ -151,7 +150,8 @@ fn a_static_member_keeps_its_partitions_while_it_is_away() {
     let (mut new, before) = (Modern::of_instance("i", "new"), old.clone());
     assert_eq!(new.beat(&mut broker), Err(UnreleasedInstanceId));
 
-    old.leave(&mut broker);
+    let pause = |member: &Modern| member.request().with_instance_id(None).with_member_epoch(-2);
+    assert_eq!([&other, &old].map(|it| outcome(broker.hear(&pause(it)).error_code)), [Err(InvalidRequest), Ok(())]);
     broker.restart();
     other.beat(&mut broker).unwrap();
     new.beat(&mut broker).unwrap();

@@ -68,6 +68,18 @@ fn only_plain_consumers_mix_with_the_new_protocol() {
 }
 
 #[test]
+fn only_a_custom_assignors_data_stops_a_conversion() {
+    // Version 0, no partitions, and one byte of data.
+    let assignment = "\0\0\0\0\0\0\0\0\0\x01x";
+    for (assignor, expected) in [("cooperative-sticky", Ok(())), ("stream", Err(GroupIdNotFound))] {
+        let mut broker = with_topic(1);
+        let [member] = broker.gather([offering(&[assignor], "")]);
+        broker.sync(&member, &[(&member.member_id, assignment)]);
+        assert_eq!(Modern::new("a").beat(&mut broker), expected);
+    }
+}
+
+#[test]
 fn an_empty_consumer_group_gives_its_name_and_offsets_to_a_classic_one() {
     let (mut broker, mut a) = (with_topic(1), Modern::new("a"));
     a.beat(&mut broker).unwrap();
