@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use foldhash::HashMap;
 use ordlog_coordinator::{Coordinator, Effect, Forget, Now, Waiter};
 use ordlog_protocol::ErrorCode;
-use ordlog_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use ordlog_protocol::messages::{ConsumerGroupHeartbeatResponse, JoinGroupResponse, SyncGroupResponse};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
@@ -27,10 +27,11 @@ pub struct Host {
     alarm_moved: Notify,
     pub joins: Parked<JoinGroupResponse>,
     pub syncs: Parked<SyncGroupResponse>,
+    pub heartbeats: Parked<ConsumerGroupHeartbeatResponse>,
     pub rebalances: AtomicU64,
 }
 
-/// Requests that wait at a barrier.
+/// Requests that wait at a barrier, or for a store.
 #[derive(Default)]
 pub struct Parked<R>(Mutex<(Waiter, HashMap<Waiter, oneshot::Sender<R>>)>);
 
@@ -68,6 +69,7 @@ impl Host {
             alarm_moved: Notify::new(),
             joins: Parked::default(),
             syncs: Parked::default(),
+            heartbeats: Parked::default(),
             rebalances: AtomicU64::new(0),
         }))
     }
@@ -95,6 +97,7 @@ impl Host {
             coordinator.deactivate();
             self.joins.dismiss_all();
             self.syncs.dismiss_all();
+            self.heartbeats.dismiss_all();
         }
         is_led
     }
@@ -120,6 +123,7 @@ impl Host {
             match effect {
                 Effect::Joined(waiter, response) => self.joins.answer(waiter, response),
                 Effect::Synced(waiter, response) => self.syncs.answer(waiter, response),
+                Effect::Heard(waiter, response) => self.heartbeats.answer(waiter, response),
                 Effect::Rebalanced(group, report) => {
                     let (within, group) = (self.partition.key, group.as_str().into());
                     self.rebalances.fetch_add(1, Relaxed);

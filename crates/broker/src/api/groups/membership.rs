@@ -11,14 +11,16 @@ use crate::api::Client;
 use crate::growth::Seat;
 
 /// For a wait that was cut short, as when the broker stops.
-const INTERRUPTED: ErrorCode = ErrorCode::NotCoordinator;
+pub(super) const INTERRUPTED: ErrorCode = ErrorCode::NotCoordinator;
 
 const MOST_SEATS: usize = 1000;
 
 pub async fn join(client: &mut Client<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
     let (group, began, member_id) = (request.group_id.to_string(), Instant::now(), request.member_id.clone());
     let parked = client.node.groups.host(&group).and_then(|host| {
-        host.run(|coordinator, now| host.joins.park(|waiter| coordinator.join(now, &client.caller(), request, waiter)))
+        host.run(|coordinator, now| {
+            host.joins.park(|waiter| coordinator.join(now, &client.caller(), request, waiter, client.cluster))
+        })
     });
     let response = wait(client, parked).await.unwrap_or_else(|error| {
         let protocol_name = (client.version < 7).then(Default::default);
@@ -28,10 +30,19 @@ pub async fn join(client: &mut Client<'_>, request: JoinGroupRequest) -> JoinGro
             .with_protocol_name(protocol_name)
     });
     if response.error_code == 0 {
-        let earlier = client.seats.extract_if(.., |seat| seat.member.group == *group).next();
-        take_seat(client, &group, &response.member_id, earlier.as_ref().map_or(Some(began), |earlier| earlier.joined));
+        renew_seat(client, &group, &response.member_id, Some(began));
     }
     response
+}
+
+pub(super) fn has_seat(client: &Client<'_>, group: &str) -> bool {
+    client.seats.iter().any(|seat| seat.member.group == *group)
+}
+
+/// `joined` counts only if the connection has no seat in the group yet.
+pub(super) fn renew_seat(client: &mut Client<'_>, group: &str, member_id: &str, joined: Option<Instant>) {
+    let earlier = client.seats.extract_if(.., |seat| seat.member.group == *group).next();
+    take_seat(client, group, member_id, earlier.as_ref().map_or(joined, |earlier| earlier.joined));
 }
 
 fn take_seat(client: &mut Client<'_>, group: &str, member_id: &str, joined: Option<Instant>) {
@@ -58,7 +69,7 @@ pub async fn sync(client: &Client<'_>, request: SyncGroupRequest) -> SyncGroupRe
 
 pub async fn heartbeat(client: &mut Client<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     // After a restart or a broken connection, a member goes on without joining.
-    if client.seats.iter().all(|seat| seat.member.group != request.group_id.0) {
+    if !has_seat(client, &request.group_id) {
         take_seat(client, &request.group_id, &request.member_id, None);
     }
     let response = client.node.groups.run(&request.group_id, |coordinator, now| coordinator.heartbeat(now, &request));
@@ -73,7 +84,10 @@ pub async fn leave(client: &mut Client<'_>, request: LeaveGroupRequest) -> Leave
     response.unwrap_or_else(|error| LeaveGroupResponse::default().with_error_code(error.code()))
 }
 
-async fn wait<R>(client: &Client<'_>, parked: Result<oneshot::Receiver<R>, ErrorCode>) -> Result<R, ErrorCode> {
+pub(super) async fn wait<R>(
+    client: &Client<'_>,
+    parked: Result<oneshot::Receiver<R>, ErrorCode>,
+) -> Result<R, ErrorCode> {
     tokio::select! {
         biased;
         response = parked? => response.map_err(|_| INTERRUPTED),
