@@ -78,6 +78,7 @@ impl Engine {
             tokio::join!(
                 timed.groups.keep_time(),
                 timed.warden.keep_watch(&timed),
+                crate::transactions::keep_sweeping(&timed.cluster),
                 chores::retention::run(&timed),
                 chores::expiry::expire_producers(&timed),
                 chores::expiry::expire_offsets(&timed)

@@ -11,7 +11,7 @@
 //! ```
 //!
 //! A record travels `net` → `api` → `commit` → `shard`, and is read back through `api::fetch`. `store` owns the data
-//! folder, `cluster` the topics, `quorum` the replication between nodes, `groups` the coordinators, `growth` the order of keys across added partitions,
+//! folder, `cluster` the topics, `quorum` the replication between nodes, `groups` and `transactions` the coordinators, `growth` the order of keys across added partitions,
 //! `watch` what the doctor and the metrics are told, and `chores` the background work.
 
 mod api;
@@ -33,6 +33,7 @@ pub mod recovery;
 pub mod settings;
 mod shard;
 mod store;
+mod transactions;
 mod watch;
 
 pub use broker::{Broker, runtime};

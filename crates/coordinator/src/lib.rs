@@ -26,8 +26,9 @@ mod ledger;
 mod pending;
 mod record;
 mod subscription;
+pub mod transactions;
 
-pub use consumer::{Pace, Part};
+pub use consumer::{Pace, Part, whole_match};
 pub use coordinator::Coordinator;
 pub use effect::{Effect, StoreId, Waiter};
 pub use forget::Forget;

@@ -15,6 +15,8 @@ pub struct Producers(HashMap<i64, Producer>);
 struct Producer {
     epoch: i16,
     last_write_ms: i64,
+    /// The serial number of its last transaction that has ended here.
+    ended: u64,
     /// Newest first. A producer's first batch fills every place.
     batches: [Written; REMEMBERED_BATCHES],
 }
@@ -49,16 +51,16 @@ impl Producers {
         }
         let Header { producer_epoch: epoch, base_sequence, last_offset_delta, .. } = *batch;
         let written = Written { base_sequence, last_offset_delta, base_offset: end_offset };
-        match self.0.get_mut(&batch.producer_id) {
+        let ended = match self.0.get_mut(&batch.producer_id) {
             Some(known) if epoch == known.epoch => return known.continue_with(written, now_ms),
             Some(known) if epoch < known.epoch => return Err(ErrorCode::InvalidProducerEpoch),
             Some(_) if base_sequence != 0 => return Err(ErrorCode::OutOfOrderSequenceNumber),
             None if base_sequence != 0 && (end_offset == 0 || after_refusal) => {
                 return Err(ErrorCode::OutOfOrderSequenceNumber);
             }
-            _ => {}
-        }
-        let fresh = Producer { epoch, last_write_ms: now_ms, batches: [written; REMEMBERED_BATCHES] };
+            known => known.map_or(0, |known| known.ended),
+        };
+        let fresh = Producer { epoch, last_write_ms: now_ms, ended, batches: [written; REMEMBERED_BATCHES] };
         self.0.insert(batch.producer_id, fresh);
         Ok(Admission::New)
     }
@@ -69,12 +71,40 @@ impl Producers {
         known.original_offset(batch.base_sequence, batch.last_offset_delta)
     }
 
+    /// Its epoch, and the serial number of its last transaction that has ended here.
+    pub fn standing(&self, id: i64) -> Option<(i16, u64)> {
+        self.0.get(&id).map(|known| (known.epoch, known.ended))
+    }
+
+    /// Hears of a marker. One with a newer epoch fences the older, and the producer's sequences start again.
+    pub fn end_transaction(&mut self, id: i64, epoch: i16, serial: u64, marker_offset: i64, now_ms: i64) {
+        let none =
+            [Written { base_sequence: -1, last_offset_delta: 0, base_offset: marker_offset }; REMEMBERED_BATCHES];
+        let known = self.0.entry(id).or_insert(Producer { epoch, last_write_ms: now_ms, ended: serial, batches: none });
+        if epoch > known.epoch {
+            (known.epoch, known.batches) = (epoch, none);
+        }
+        (known.ended, known.last_write_ms) = (serial, now_ms);
+    }
+
+    /// Each producer's id, epoch, last sequence and last write.
+    pub fn describe(&self) -> impl Iterator<Item = (i64, i16, i32, i64)> {
+        self.0.iter().map(|(&id, Producer { epoch, last_write_ms, batches: [last, ..], .. })| {
+            let sequence = if last.base_sequence < 0 {
+                -1
+            } else {
+                following_sequence(last.base_sequence, last.last_offset_delta)
+            };
+            (id, *epoch, sequence, *last_write_ms)
+        })
+    }
+
     pub fn any_idle_since(&self, cutoff_ms: i64) -> bool {
         self.0.values().any(|producer| producer.last_write_ms <= cutoff_ms)
     }
 
-    pub fn expire(&mut self, cutoff_ms: i64) {
-        self.0.retain(|_, producer| producer.last_write_ms > cutoff_ms);
+    pub fn expire(&mut self, cutoff_ms: i64, is_in_transaction: impl Fn(i64) -> bool) {
+        self.0.retain(|&id, producer| producer.last_write_ms > cutoff_ms || is_in_transaction(id));
         self.0.shrink_to_fit();
     }
 

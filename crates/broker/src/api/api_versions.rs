@@ -1,8 +1,8 @@
 use ordlog_protocol::extension::{OrdlogRequest, SOFTWARE_NAME};
 use ordlog_protocol::frame::{self, FrameError};
-use ordlog_protocol::messages::api_versions_response::ApiVersion;
+use ordlog_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use ordlog_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use ordlog_protocol::{ErrorCode, Request};
+use ordlog_protocol::{ErrorCode, Request, StrBytes};
 
 use super::{Client, SERVED};
 use crate::net::{Fault, Outbox};
@@ -11,7 +11,27 @@ pub async fn handle(client: &mut Client<'_>, request: ApiVersionsRequest) -> Api
     let software = request.client_software_name;
     client.is_ordlog = (!software.is_empty()).then(|| software == *SOFTWARE_NAME);
     let own = (client.is_ordlog == Some(true)).then(|| ApiVersion::default().with_api_key(OrdlogRequest::KEY));
-    ApiVersionsResponse::default().with_api_keys(advertised().chain(own).collect())
+    let has_transactions = client.cluster.has_transactions();
+    let needs_them = |key| {
+        [ApiKey::AddPartitionsToTxn, ApiKey::AddOffsetsToTxn, ApiKey::EndTxn, ApiKey::TxnOffsetCommit]
+            .iter()
+            .any(|it| *it as i16 == key)
+    };
+    let apis = advertised().filter(|api| has_transactions || !needs_them(api.api_key)).chain(own);
+    let mut response = ApiVersionsResponse::default().with_api_keys(apis.collect());
+    // Clients choose KIP-890's protocol by this. They take a list only if its epoch is newer than the last.
+    let features = [("group.version", 1), ("transaction.version", 2)];
+    for &(name, level) in features[..1 + usize::from(has_transactions)].iter().filter(|_| client.version >= 3) {
+        let name = StrBytes::from_static_str(name);
+        response.supported_features.push(
+            SupportedFeatureKey::default().with_name(name.clone()).with_min_version(level).with_max_version(level),
+        );
+        response.finalized_features.push(
+            FinalizedFeatureKey::default().with_name(name).with_min_version_level(level).with_max_version_level(level),
+        );
+        response.finalized_features_epoch = client.cluster.proposals.level().into();
+    }
+    response
 }
 
 /// Answers a version that is too new in the oldest layout, so that the client can step down.

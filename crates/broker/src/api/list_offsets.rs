@@ -31,7 +31,7 @@ pub async fn handle(client: &Client<'_>, request: ListOffsetsRequest) -> ListOff
             let found = if is_repeated {
                 Err(ErrorCode::InvalidRequest)
             } else {
-                locate(client, &topic.name, wanted, &mut confirmed).await
+                locate(client, &topic.name, wanted, request.isolation_level == 1, &mut confirmed).await
             };
             let mut answer = ListOffsetsPartitionResponse::default()
                 .with_partition_index(wanted.partition_index)
@@ -51,6 +51,7 @@ async fn locate(
     client: &Client<'_>,
     topic: &str,
     wanted: &ListOffsetsPartition,
+    is_committed: bool,
     confirmed: &mut Confirmed,
 ) -> Result<Option<Located>, ErrorCode> {
     let partition = client.cluster.partition(topic, wanted.partition_index)?;
@@ -61,9 +62,10 @@ async fn locate(
     }
     confirmed[&partition.shard]?;
     let (log, bounds) = (&partition.log, partition.log.bounds());
+    let ceiling = if is_committed { bounds.stable } else { bounds.end };
     let landmark = |offset, leader_epoch| Ok(Some(Located { offset, timestamp: -1, leader_epoch }));
     let timestamp = match (wanted.timestamp, client.version) {
-        (LATEST, _) => return landmark(bounds.end, epoch),
+        (LATEST, _) => return landmark(ceiling, epoch),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => {
             return landmark(bounds.start, log.epoch_at(bounds.start).unwrap_or(epoch));
         }
@@ -76,5 +78,7 @@ async fn locate(
         Some(timestamp) => partition.log.find_time(timestamp),
         None => partition.log.find_newest(),
     });
-    search.await.map_err(|_| ErrorCode::UnknownServerError)?.map_err(|error| super::read_failure(&error))
+    let found =
+        search.await.map_err(|_| ErrorCode::UnknownServerError)?.map_err(|error| super::read_failure(&error))?;
+    Ok(found.filter(|found| found.offset < ceiling))
 }

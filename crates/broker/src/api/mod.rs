@@ -12,6 +12,7 @@ mod metadata;
 mod offset_for_leader_epoch;
 mod ordlog;
 mod produce;
+mod transactions;
 
 use std::ops::RangeInclusive;
 
@@ -72,6 +73,13 @@ apis! {
         DescribeGroups 0..=6 => groups::describe_groups::handle,
         ListGroups 0..=5 => groups::list_groups::handle,
         DeleteGroups 0..=2 => groups::delete_groups::handle,
+        AddPartitionsToTxn 0..=3 => transactions::add::partitions,
+        AddOffsetsToTxn 0..=4 => transactions::add::offsets,
+        EndTxn 0..=5 => transactions::end::handle,
+        TxnOffsetCommit 0..=5 => transactions::offsets::handle,
+        DescribeTransactions 0..=0 => transactions::describe::describe,
+        ListTransactions 0..=2 => transactions::describe::list,
+        DescribeProducers 0..=0 => transactions::describe_producers::handle,
         CreateTopics 2..=7 => admin::create_topics::handle,
         DeleteTopics 1..=6 => admin::delete_topics::handle,
         CreatePartitions 0..=3 => admin::create_partitions::handle,

@@ -5,6 +5,7 @@
 mod committer;
 mod journal_thread;
 mod receipt;
+mod rounds;
 mod scribe;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -16,6 +17,7 @@ use tokio::sync::Notify;
 
 pub use committer::Committer;
 pub use receipt::{Outcomes, Receipt, Ticket};
+use rounds::Rounds;
 pub use scribe::Scribe;
 
 use crate::shard::{Command, NEWEST_LEVEL, ShardId};
@@ -23,11 +25,12 @@ use crate::shard::{Command, NEWEST_LEVEL, ShardId};
 /// What is waiting for each shard. It is bounded by what connections may read ahead.
 pub struct Proposals {
     queues: Vec<(Mutex<Queue>, Notify)>,
-    /// Each shard's leader then takes its own queue. Otherwise one committer takes them all.
+    /// Each shard's leader then takes its own queue, in [`Rounds`]. Otherwise one committer takes them all.
     is_replicated: bool,
     /// Set by the first proposal after the committer has emptied the queues.
     any: AtomicBool,
     arrived: Notify,
+    rounds: Rounds,
     /// The newest kinds of command that every node can apply.
     level: AtomicU32,
 }
@@ -47,6 +50,7 @@ impl Proposals {
             is_replicated,
             any: AtomicBool::new(false),
             arrived: Notify::new(),
+            rounds: Rounds::default(),
             level: AtomicU32::new(if is_replicated { 1 } else { NEWEST_LEVEL }),
         }
     }
@@ -63,8 +67,7 @@ impl Proposals {
 
     fn propose_on(&self, receipt: Receipt, commands: impl Iterator<Item = (ShardId, Command)>) -> Receipt {
         for (place, (shard, command)) in commands.enumerate() {
-            let (ticket, (queue, filled)) = (receipt.ticket(place), &self.queues[usize::from(shard)]);
-            let mut queue = queue.lock();
+            let (ticket, mut queue) = (receipt.ticket(place), self.queues[usize::from(shard)].0.lock());
             if queue.is_closed {
                 ticket.redeem(Err(ErrorCode::NotLeaderOrFollower));
             } else if command.level() > self.level() {
@@ -72,12 +75,11 @@ impl Proposals {
             } else {
                 queue.commands.push(command);
                 queue.tickets.push(ticket);
-                if self.is_replicated && queue.tickets.len() == 1 {
-                    filled.notify_one();
-                }
             }
         }
-        if !self.any.load(SeqCst) && !self.any.swap(true, SeqCst) {
+        if self.is_replicated {
+            self.rounds.note_arrival();
+        } else if !self.any.load(SeqCst) && !self.any.swap(true, SeqCst) {
             self.arrived.notify_one();
         }
         receipt
@@ -103,12 +105,6 @@ impl Proposals {
         !self.queues[usize::from(shard)].0.lock().tickets.is_empty()
     }
 
-    pub async fn filled(&self, shard: ShardId) {
-        while !self.is_waiting(shard) {
-            self.queues[usize::from(shard)].1.notified().await;
-        }
-    }
-
     /// Moves a shard's oldest proposals over, until they pass `most_bytes`.
     pub fn take(&self, shard: ShardId, most_bytes: usize, commands: &mut Vec<Command>, tickets: &mut Vec<Ticket>) {
         let (mut queue, mut bytes) = (self.queues[usize::from(shard)].0.lock(), 0);
@@ -120,5 +116,8 @@ impl Proposals {
         let count = queue.commands.iter().take_while(fits).count();
         commands.extend(queue.commands.drain(..count));
         tickets.extend(queue.tickets.drain(..count));
+        if !queue.tickets.is_empty() {
+            self.queues[usize::from(shard)].1.notify_one();
+        }
     }
 }

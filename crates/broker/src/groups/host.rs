@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use crate::clock;
 use crate::cluster::Cluster;
 use crate::commit::Receipt;
-use crate::shard::{Command, Partition, Placement, ShardId};
+use crate::shard::{Command, Partition, Placement, ShardId, Target};
 
 pub struct Host {
     partition: Arc<Partition>,
@@ -76,6 +76,10 @@ impl Host {
 
     pub fn shard(&self) -> ShardId {
         self.partition.shard
+    }
+
+    pub fn target(&self) -> Target {
+        (self.partition.shard, self.partition.key)
     }
 
     pub fn is_serving(&self) -> bool {
@@ -153,6 +157,12 @@ impl Host {
             self.partition.shard,
             Command::Append { to: self.partition.key, batch: batch.into(), placement: Placement::Unkeyed },
         )
+    }
+
+    pub fn append_in_transaction(&self, batch: Vec<u8>, serial: u64) -> Receipt {
+        let (shard, to) = self.target();
+        let append = Command::AppendInTransaction { to, batch: batch.into(), placement: Placement::Unkeyed, serial };
+        self.cluster.proposals.propose(shard, append)
     }
 
     pub fn forget(&self, which: Vec<Forget>) -> Receipt {

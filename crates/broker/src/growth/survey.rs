@@ -64,7 +64,7 @@ impl Survey {
         let partition = |partition: &Arc<Partition>| {
             let (marks, holds) = {
                 let gate = partition.gate();
-                (gate.marks.clone(), gate.holds.clone())
+                (gate.awaited(), gate.holds.clone())
             };
             let readership = if marks.is_empty() { Readership::default() } else { partition.readers.readership() };
             let (start_offset, led_for) = (partition.log.bounds().start, cluster.lead(partition.shard).age());

@@ -20,6 +20,7 @@ use crate::cluster::Cluster;
 use crate::node::Node;
 use crate::shard::{Applied, Command, METADATA_SHARD, Outcome, PartitionKey, ShardId};
 use crate::store::UNWRITTEN_BUDGET;
+use crate::transactions::{Enlistment, Unfinished};
 use crate::{api, chores, growth};
 
 /// For how long a command waits for its shard to have a leader.
@@ -56,6 +57,8 @@ pub enum Errand {
     },
     Laggards,
     Growth(growth::Errand),
+    Enlist(Enlistment),
+    UnfinishedTransactions,
 }
 
 impl Errand {
@@ -203,6 +206,10 @@ async fn run(node: Arc<Node>, errand: Errand) -> Result<Message, String> {
             &cluster.topic_by_id(topic).map(|topic| topic.stock_producers.client_ids()).unwrap_or_default(),
         ),
         Errand::Laggards => Message::new(&chores::retention::Laggards::here(&node)),
+        Errand::Enlist(enlistment) => {
+            Message::new(&node.cluster.enlist_here(enlistment).await.map_err(|error| error.code()))
+        }
+        Errand::UnfinishedTransactions => Message::new(&Unfinished::here(cluster).await),
         Errand::Growth(errand) => node.warden.answer(&node, errand).await?,
     })
 }

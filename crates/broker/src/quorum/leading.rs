@@ -1,13 +1,14 @@
 //! Serves one shard while this node leads it: everything that is waiting becomes one entry, and the next entry
 //! gathers while that one is replicated.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ordlog_protocol::ErrorCode;
-use ordlog_replication::{HEARTBEAT, LEASE, MemberId, NotLeader};
-use tokio::task::yield_now;
-use tokio::time::{sleep, timeout};
+use ordlog_replication::{Group, HEARTBEAT, LEASE, MemberId, NotLeader};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Quorum, steward};
 use crate::clock;
@@ -39,16 +40,12 @@ pub(super) async fn run(node: &Node, quorum: &Quorum, shard: ShardId) {
             continue;
         }
         term.set_serving(true);
-        let lapse = async {
-            while group.standing().leads_in == Some(number) {
-                sleep(HEARTBEAT).await;
-            }
-        };
+        // On a task of its own, so that it is not polled for every entry.
+        let lapse = AbortOnDropHandle::new(tokio::spawn(lapse(group.clone(), number)));
         let heir = tokio::select! {
             biased;
             heir = term.serve() => heir.ok(),
-            () = group.deposed(number) => None,
-            () = lapse => None,
+            _ = lapse => None,
         };
         term.set_serving(false);
         if let Some(heir) = heir {
@@ -56,6 +53,10 @@ pub(super) async fn run(node: &Node, quorum: &Quorum, shard: ShardId) {
             let _ = timeout(2 * LEASE, group.deposed(number)).await;
         }
     }
+}
+
+async fn lapse(group: Arc<Group>, term: u64) {
+    while timeout(HEARTBEAT, group.deposed(term)).await.is_err() && group.standing().leads_in == Some(term) {}
 }
 
 impl Term<'_> {
@@ -84,11 +85,12 @@ impl Term<'_> {
             tokio::select! {
                 biased;
                 heir = &mut heir => break heir.ok_or(NotLeader)?,
-                () = proposals.filled(shard) => {}
+                () = proposals.called(shard) => {}
             }
-            // Requests that are ready to be read can share this entry.
-            yield_now().await;
-            self.commit_waiting().await?;
+            if proposals.is_waiting(shard) {
+                self.commit_waiting().await?;
+            }
+            proposals.finish_round(shard);
         };
         proposals.set_open(shard, false);
         while proposals.is_waiting(shard) {

@@ -111,7 +111,8 @@ impl Quorum {
             let node = node.clone();
             tasks.spawn(async move { with_quorum(&node, |quorum| leading::run(&node, quorum, shard)).await });
         }
-        let node = node.clone();
+        let (node, cluster) = (node.clone(), node.cluster.clone());
+        tasks.spawn(async move { cluster.proposals.keep_pace().await });
         tasks.spawn(async move {
             let (node, cluster) = (&node, &*node.cluster);
             with_quorum(node, |quorum| async move {

@@ -65,6 +65,7 @@ pub(super) const TUNING: &[&str] = &[
     "socket.listen.backlog.size",
     "socket.receive.buffer.bytes",
     "socket.send.buffer.bytes",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms",
     "transaction.state.log.load.buffer.size",
     "transaction.state.log.num.partitions",
     "transaction.state.log.segment.bytes",
@@ -120,7 +121,7 @@ const MISSING_FEATURES: &[(&[&str], &str)] = &[
     (&["ssl.*", "sasl.*", "listener.name.*", "authorizer.*", "super.users", "delegation.*"], NO_SECURITY),
     (&["zookeeper.*"], "ordlog does not use ZooKeeper"),
     (&["remote.*"], "ordlog has no tiered storage"),
-    (&["transaction.*", "transactional.*"], "ordlog has no transactions"),
+    (&["transaction.*"], "ordlog always verifies partitions, and has no two-phase commit"),
     (&["group.share.*", "group.streams.*", "share.*"], "ordlog has neither share groups nor streams groups"),
     (&["group.consumer.*"], "ordlog always offers both assignors, and always lets groups convert"),
 ];

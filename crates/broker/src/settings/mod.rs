@@ -76,6 +76,9 @@ pub struct Settings {
     pub group_consumer_heartbeat_interval_ms: i32,
     pub group_consumer_ordlog_heartbeat_interval_ms: i32,
     pub group_consumer_max_size: usize,
+    pub transaction_max_timeout_ms: i32,
+    pub transactional_id_expiry: Duration,
+    pub transaction_check_interval: Duration,
     /// Produce is refused below this much free space.
     pub disk_reserve_bytes: u64,
     /// 0 turns the scrub off.
@@ -121,6 +124,9 @@ impl Default for Settings {
             group_consumer_heartbeat_interval_ms: 1_000,
             group_consumer_ordlog_heartbeat_interval_ms: 50,
             group_consumer_max_size: i32::MAX as usize,
+            transaction_max_timeout_ms: 900_000,
+            transactional_id_expiry: Duration::from_hours(7 * 24),
+            transaction_check_interval: Duration::from_mins(1),
             disk_reserve_bytes: 256 << 20,
             scrub_bytes_per_second: 8 << 20,
             discard_damaged_journal: false,

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use ordlog_coordinator::Forget;
+use ordlog_coordinator::transactions::{Ending, Step};
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::extension::RebalanceReport;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,8 @@ use super::gate::{GateChange, Placement};
 use super::metadata::MetadataChange;
 
 /// The newest [`Command::level`] that this release can apply.
-pub const NEWEST_LEVEL: u32 = 1;
+pub const NEWEST_LEVEL: u32 = TRANSACTIONS_LEVEL;
+pub const TRANSACTIONS_LEVEL: u32 = 2;
 
 /// Everything that was waiting for one shard. `B` holds a batch.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -30,7 +32,10 @@ pub struct Entry<B = Bytes> {
     pub commands: Vec<Command<B>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A partition of a transaction.
+pub type Target = (ShardId, PartitionKey);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionKey {
     pub topic: Uuid,
     pub index: i32,
@@ -38,14 +43,46 @@ pub struct PartitionKey {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Command<B = Bytes> {
-    Append { to: PartitionKey, batch: B, placement: Placement },
-    AdvanceStart { of: PartitionKey, offset: i64 },
-    ForgetOffsets { within: PartitionKey, which: Box<Forget> },
-    ExpireProducers { idle_since_ms: i64 },
+    Append {
+        to: PartitionKey,
+        batch: B,
+        placement: Placement,
+    },
+    AdvanceStart {
+        of: PartitionKey,
+        offset: i64,
+    },
+    ForgetOffsets {
+        within: PartitionKey,
+        which: Box<Forget>,
+    },
+    ExpireProducers {
+        idle_since_ms: i64,
+    },
     Settle(Box<Settlement>),
     Metadata(Box<MetadataChange>),
-    Gate { of: PartitionKey, change: Box<GateChange> },
-    NoteRebalance { within: PartitionKey, group: Box<str>, report: Box<RebalanceReport> },
+    Gate {
+        of: PartitionKey,
+        change: Box<GateChange>,
+    },
+    NoteRebalance {
+        within: PartitionKey,
+        group: Box<str>,
+        report: Box<RebalanceReport>,
+    },
+    /// `serial` is that of the transaction to which its coordinator has said that the partition belongs.
+    AppendInTransaction {
+        to: PartitionKey,
+        batch: B,
+        placement: Placement,
+        serial: u64,
+    },
+    Marker {
+        to: PartitionKey,
+        ending: Ending,
+        coordinator_epoch: i32,
+    },
+    Transaction(Box<Step<Target>>),
 }
 
 /// One shard's part in a change to a topic. It has no effect if the shard has seen this version or a later one, so a
@@ -64,17 +101,27 @@ pub struct Settlement {
 impl Command {
     /// Even without `fsync`, files are removed and ids handed out only once the journal will remember it.
     pub fn needs_sync(&self) -> bool {
-        !matches!(self, Self::Append { .. } | Self::NoteRebalance { .. })
+        use Command::*;
+        !matches!(
+            self,
+            Append { .. } | NoteRebalance { .. } | AppendInTransaction { .. } | Marker { .. } | Transaction(_)
+        )
     }
 
     /// A new kind of command gets a new level, and is refused until every node of the cluster can apply it.
     pub fn level(&self) -> u32 {
-        1
+        match self {
+            Self::AppendInTransaction { .. } | Self::Marker { .. } | Self::Transaction(_) => TRANSACTIONS_LEVEL,
+            _ => 1,
+        }
     }
 
     /// Roughly what it adds to an entry.
     pub fn size(&self) -> usize {
-        size_of::<Self>() + if let Self::Append { batch, .. } = self { batch.len() } else { 0 }
+        match self {
+            Self::Append { batch, .. } | Self::AppendInTransaction { batch, .. } => size_of::<Self>() + batch.len(),
+            _ => size_of::<Self>(),
+        }
     }
 }
 
@@ -82,7 +129,10 @@ pub type Outcome = Result<Applied, ErrorCode>;
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Applied {
-    /// Where a batch was stored, or the first of the producer ids reserved.
+    /// Where a batch was stored, the first of the producer ids reserved, or a transaction's producer id.
     pub first: i64,
     pub start_offset: i64,
+    /// Of a transaction.
+    pub epoch: i16,
+    pub serial: u64,
 }

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use ordlog_protocol::extension::{Era, Opening};
 use serde::{Deserialize, Serialize};
 
+use super::OpenTransactions;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Gate {
     /// The number of the last growth, and the count that it led to.
@@ -16,11 +18,15 @@ pub struct Gate {
     pub marks: BTreeMap<u32, Mark>,
     pub holds: BTreeMap<u32, Holds>,
     pub eras: Vec<Era>,
+    /// By growth and producer, where the records end that an open transaction has below a mark.
+    undecided: BTreeMap<(u32, i64), i64>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Mark {
     pub offset: i64,
+    /// Between this and the mark there is nothing that a consumer is given.
+    deliverable_end: i64,
     /// Only for a multiple. Otherwise it would pass this partition's own hold, and no group could ever reach it.
     rises: bool,
     pub stragglers: u64,
@@ -102,7 +108,9 @@ impl Gate {
             GateChange::Grow { growth, partitions, is_multiple, is_new } if growth > self.growth => {
                 (self.growth, self.partitions) = (growth, partitions);
                 if !is_new {
-                    self.marks.insert(growth, Mark { offset: end_offset, rises: is_multiple, stragglers: 0 });
+                    let mark =
+                        Mark { offset: end_offset, deliverable_end: end_offset, rises: is_multiple, stragglers: 0 };
+                    self.marks.insert(growth, mark);
                 }
                 // Under a multiple, no key moves to an old partition.
                 if is_new || !is_multiple {
@@ -152,6 +160,31 @@ impl Gate {
         if stragglers > 0 && mark.rises {
             mark.offset = end_offset;
         }
+    }
+
+    /// Looks behind a mark that has just been set or raised to the log's end.
+    pub fn discount(&mut self, end_offset: i64, open: &OpenTransactions) {
+        if let Some(mark) = self.marks.get_mut(&self.growth).filter(|mark| mark.offset == end_offset) {
+            mark.deliverable_end = open.deliverable_end;
+            self.undecided.extend(open.by_producer.iter().map(|(&id, open)| ((self.growth, id), open.end_offset)));
+        }
+    }
+
+    pub fn note_marker(&mut self, producer_id: i64, commits: bool) {
+        for ((growth, _), end_offset) in self.undecided.extract_if(.., |(_, id), _| *id == producer_id) {
+            if let Some(mark) = self.marks.get_mut(&growth).filter(|_| commits) {
+                mark.deliverable_end = mark.deliverable_end.max(end_offset);
+            }
+        }
+    }
+
+    /// The marks as far as a group must commit: open transactions are awaited, and markers and aborted records are not.
+    pub fn awaited(&self) -> BTreeMap<u32, Mark> {
+        let awaited = |(&growth, mark): (&u32, &Mark)| {
+            let undecided = self.undecided.range((growth, i64::MIN)..=(growth, i64::MAX)).map(|(_, &end)| end);
+            (growth, Mark { offset: undecided.fold(mark.deliverable_end, i64::max), ..*mark })
+        };
+        self.marks.iter().map(awaited).collect()
     }
 
     /// How far a fetch from `offset` may go. A hold that retention has passed stands at `start_offset`.

@@ -1,5 +1,5 @@
 //! A shard is an ordered log of commands, and the state that applying them builds: some partitions with their
-//! producers and groups or, for shard 0, the metadata.
+//! producers, groups and transactions or, for shard 0, the metadata.
 //!
 //! Applying reads only the entry and the shard, does no I/O, and fails no more than the one command. So the same
 //! entries give the same state, whether they come from requests or from the journal after a crash.
@@ -7,6 +7,7 @@
 mod command;
 mod gate;
 mod metadata;
+mod open;
 mod partition;
 mod readers;
 mod replica;
@@ -19,13 +20,18 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use ordlog_coordinator::Forget;
+use ordlog_coordinator::transactions::{Answer, Ending, Producer, Transactions};
 use ordlog_protocol::ErrorCode;
+use ordlog_storage::producers::Producers;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-pub use command::{Applied, Command, Entry, NEWEST_LEVEL, Outcome, PartitionKey, Settlement, ShardId};
+pub use command::{
+    Applied, Command, Entry, NEWEST_LEVEL, Outcome, PartitionKey, Settlement, ShardId, TRANSACTIONS_LEVEL, Target,
+};
 pub use gate::{Fetcher, Gate, GateChange, Holds, Mark, Pass, Passage, Placement};
 pub use metadata::{Growth, Metadata, MetadataChange, TopicChange, TopicRecord};
+pub use open::OpenTransactions;
 pub use partition::{Partition, Signal};
 pub use readers::{Evidence, Readership, Reading};
 use replica::Replica;
@@ -49,6 +55,7 @@ struct State {
     settled: u64,
     metadata: Metadata,
     replicas: HashMap<PartitionKey, Replica>,
+    transactions: Transactions<Target>,
 }
 
 /// When an entry was made, and by whom.
@@ -92,6 +99,28 @@ impl Shard {
         self.state.lock().replicas.values().any(|replica| replica.producers.any_idle_since(cutoff_ms))
     }
 
+    pub fn transactions<T>(&self, read: impl FnOnce(&Transactions<Target>) -> T) -> T {
+        read(&self.state.lock().transactions)
+    }
+
+    pub fn producers<T>(&self, key: PartitionKey, read: impl FnOnce(&Producers, &OpenTransactions) -> T) -> Option<T> {
+        self.state.lock().replicas.get(&key).map(|replica| read(&replica.producers, &replica.open))
+    }
+
+    /// The abort of each transaction that has been open in a partition since then.
+    pub fn aborts_of_open_since(&self, cutoff_ms: i64) -> Vec<(PartitionKey, Ending)> {
+        let mut aborts = Vec::new();
+        for (&key, replica) in &self.state.lock().replicas {
+            for (&id, open) in replica.open.by_producer.iter().filter(|(_, open)| open.began_ms <= cutoff_ms) {
+                aborts.push((
+                    key,
+                    Ending { producer: Producer { id, epoch: open.epoch }, serial: open.serial, commits: false },
+                ));
+            }
+        }
+        aborts
+    }
+
     pub fn producers_last_batches(&self, key: PartitionKey) -> HashSet<i64> {
         self.state.lock().replicas.get(&key).map(|replica| replica.producers.last_batches()).unwrap_or_default()
     }
@@ -113,7 +142,23 @@ impl Shard {
         let replicas = &mut state.replicas;
         match command {
             Command::Append { to, batch, placement } => {
-                return replicas.get_mut(&to).ok_or(missing)?.append(site, moment, batch.as_ref(), placement);
+                return replicas.get_mut(&to).ok_or(missing)?.append(site, moment, batch.as_ref(), placement, None);
+            }
+            Command::AppendInTransaction { to, batch, placement, serial } => {
+                return replicas.get_mut(&to).ok_or(missing)?.append(
+                    site,
+                    moment,
+                    batch.as_ref(),
+                    placement,
+                    Some(serial),
+                );
+            }
+            Command::Marker { to, ending, coordinator_epoch } => {
+                replicas.get_mut(&to).ok_or(missing)?.end_transaction(site, moment, ending, coordinator_epoch)?;
+            }
+            Command::Transaction(step) => {
+                let Answer { producer, serial } = state.transactions.apply(*step, moment.time_ms)?;
+                return Ok(Applied { first: producer.id, epoch: producer.epoch, serial, ..Applied::default() });
             }
             Command::AdvanceStart { of, offset } => {
                 return Ok(replicas.get(&of).ok_or(missing)?.advance_start(site, offset));
@@ -122,7 +167,9 @@ impl Shard {
                 replicas.get_mut(&within).ok_or(missing)?.forget(site, moment, &which)?
             }
             Command::ExpireProducers { idle_since_ms } => {
-                replicas.values_mut().for_each(|replica| replica.producers.expire(idle_since_ms));
+                for Replica { producers, open, .. } in replicas.values_mut() {
+                    producers.expire(idle_since_ms, |id| open.by_producer.contains_key(&id));
+                }
             }
             Command::Settle(settlement) if settlement.version > state.settled => {
                 state.settled = settlement.version;
@@ -162,7 +209,7 @@ impl Shard {
             let replica = replicas.entry(key).or_insert_with(create);
             if let Some((growth, Growth { from, to, is_multiple, .. })) = growth {
                 let is_new = key.index >= from;
-                replica.partition.change_gate(GateChange::Grow { growth, partitions: to, is_multiple, is_new });
+                replica.grow(GateChange::Grow { growth, partitions: to, is_multiple, is_new });
             }
         }
         let Some((_, Growth { from, to, .. })) = growth else { return Ok(()) };

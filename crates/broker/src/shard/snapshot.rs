@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ordlog_coordinator::transactions::Transactions;
 use ordlog_protocol::extension::RebalanceReport;
 use ordlog_storage::log::{self, Manifest};
 use ordlog_storage::producers::Producers;
@@ -11,7 +12,7 @@ use ordlog_storage::{IoContext, StorageError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Gate, Metadata, Partition, PartitionKey, Replica, Shard, ShardId, Site, State};
+use super::{Gate, Metadata, OpenTransactions, Partition, PartitionKey, Replica, Shard, ShardId, Site, State, Target};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct ShardSnapshot {
@@ -19,6 +20,7 @@ pub struct ShardSnapshot {
     settled: u64,
     metadata: Metadata,
     replicas: Vec<ReplicaSnapshot>,
+    transactions: Transactions<Target>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,9 +29,12 @@ struct ReplicaSnapshot {
     topic_name: Arc<str>,
     manifest: Manifest,
     producers: Producers,
+    open: OpenTransactions,
     gate: Option<Gate>,
     /// The newest record of each key in a partition of the offsets topic, so that starting need not read it.
     group_records: Vec<(Bytes, Bytes)>,
+    /// The commits of open transactions, by producer.
+    pending_records: Vec<(i64, Bytes, Bytes)>,
     rebalances: Vec<(String, Vec<RebalanceReport>)>,
 }
 
@@ -38,11 +43,12 @@ impl Shard {
     pub fn snapshot(&self) -> (ShardSnapshot, Vec<(Arc<Partition>, log::Snapshot)>) {
         let state = self.state.lock();
         let capture = |(&key, replica): (&PartitionKey, &Replica)| {
-            let Replica { partition, topic_name, producers } = replica;
+            let (Replica { partition, topic_name, producers, open }, mut pending_records) = (replica, Vec::new());
             let (log, mut group_records, mut rebalances) = (partition.log.snapshot(), Vec::new(), Vec::new());
             if let Some(coordinator) = partition.coordinator.as_deref().map(Mutex::lock) {
                 let copy = Bytes::copy_from_slice;
                 coordinator.snapshot(|key, value| group_records.push((copy(key), copy(value))));
+                coordinator.snapshot_pending(|id, key, value| pending_records.push((id, copy(key), copy(value))));
                 rebalances.extend(coordinator.rebalances(i64::MIN));
             }
             let (topic_name, manifest, producers) = (topic_name.clone(), log.manifest.clone(), producers.clone());
@@ -52,6 +58,8 @@ impl Shard {
                     topic_name,
                     manifest,
                     producers,
+                    open: open.clone(),
+                    pending_records,
                     gate: partition.gate_mut().as_deref().cloned(),
                     group_records,
                     rebalances,
@@ -66,6 +74,7 @@ impl Shard {
                 settled: state.settled,
                 metadata: state.metadata.clone(),
                 replicas,
+                transactions: state.transactions.clone(),
             },
             logs,
         )
@@ -81,14 +90,14 @@ impl Shard {
 
     /// Becomes another replica's snapshot. `copies` are in the order of [`Self::partitions_of`].
     pub fn install(&self, snapshot: ShardSnapshot, copies: Vec<(Arc<Partition>, log::Copy)>) {
-        let ShardSnapshot { applied, settled, metadata, replicas } = snapshot;
+        let ShardSnapshot { applied, settled, metadata, replicas, transactions } = snapshot;
         let mut state = self.state.lock();
         let revive = |(stored, (partition, copy)): (ReplicaSnapshot, (Arc<Partition>, _))| {
             partition.log.finish_catching_up(copy, &stored.manifest);
             (stored.key, stored.revive(&self.site, partition))
         };
         let replicas = replicas.into_iter().zip(copies).map(revive).collect();
-        let old = std::mem::replace(&mut *state, State { applied, settled, metadata, replicas });
+        let old = std::mem::replace(&mut *state, State { applied, settled, metadata, replicas, transactions });
         let deleted = old.replicas.into_iter().filter(|(key, _)| !state.replicas.contains_key(key));
         deleted.for_each(|(_, replica)| replica.close(&self.site));
         self.site.metadata_changed.notify_one();
@@ -97,8 +106,10 @@ impl Shard {
     /// Empties a shard that has moved to other nodes. Its partitions stay, so that a checkpoint removes their files.
     pub fn clear(&self) {
         self.partitions().iter().for_each(|partition| partition.log.clear());
-        for replica in self.state.lock().replicas.values_mut() {
-            replica.producers = Producers::default();
+        let mut state = self.state.lock();
+        state.transactions = Transactions::default();
+        for replica in state.replicas.values_mut() {
+            (replica.producers, replica.open) = Default::default();
             replica.forget_groups(&self.site);
         }
     }
@@ -107,9 +118,13 @@ impl Shard {
 impl ReplicaSnapshot {
     fn revive(self, site: &Site, partition: Arc<Partition>) -> Replica {
         partition.set_gate(self.gate);
-        let replica = Replica { producers: self.producers, ..Replica::new(partition, self.topic_name) };
+        let replica =
+            Replica { producers: self.producers, open: self.open, ..Replica::new(partition, self.topic_name) };
         replica.forget_groups(site);
-        replica.replay_group_records(self.group_records.iter().map(|(key, value)| (&key[..], Some(&value[..]))));
+        replica.replay_group_records(None, self.group_records.iter().map(|(key, value)| (&key[..], Some(&value[..]))));
+        for (producer_id, key, value) in &self.pending_records {
+            replica.replay_group_records(Some(*producer_id), std::iter::once((&key[..], Some(&value[..]))));
+        }
         self.rebalances.into_iter().for_each(|(group, reports)| replica.remember_rebalances(&group, reports));
         replica
     }
@@ -119,8 +134,10 @@ impl ReplicaSnapshot {
 pub fn restore(site: &Arc<Site>, snapshots: Vec<ShardSnapshot>) -> Result<Vec<Shard>, StorageError> {
     let mut states = Vec::new();
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-    for (shard, ShardSnapshot { applied, settled, metadata, replicas }) in (0..=ShardId::MAX).zip(snapshots) {
-        states.push(State { applied, settled, metadata, ..State::default() });
+    for (shard, ShardSnapshot { applied, settled, metadata, replicas, transactions }) in
+        (0..=ShardId::MAX).zip(snapshots)
+    {
+        states.push(State { applied, settled, metadata, transactions, ..State::default() });
         for replica in replicas {
             by_topic
                 .entry(site.topic_folder(replica.key.topic, &replica.topic_name))

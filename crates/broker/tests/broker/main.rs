@@ -18,6 +18,7 @@ mod group;
 mod records;
 mod server;
 mod topic;
+mod transactor;
 mod wire;
 
 mod admin;
@@ -35,4 +36,5 @@ mod list_offsets;
 mod offsets;
 mod produce;
 mod retention;
+mod transactions;
 mod versions;

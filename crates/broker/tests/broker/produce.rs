@@ -244,13 +244,3 @@ fn pipelined_requests_take_effect_and_are_answered_in_order() {
         assert_eq!(records::base_offsets(&fetched(wire.receive::<FetchRequest>(FETCH))[0]), [offset]);
     }
 }
-
-#[test]
-fn transactions_are_refused_outright() {
-    let Some(server) = Server::ordlog(&[]) else { return };
-    let wire = &mut server.connect();
-    let init = InitProducerIdRequest::default().with_transactional_id(Some(text("transfer")));
-    assert_eq!(wire.call(4, &init).error_code, InvalidRequest.code());
-    let batch = builder(&["a"]).finish(Codec::None, Producer { transactional: true, ..records::producer(1, 0, 0) });
-    assert_eq!(Topic::create(wire, 1, &[]).produce(wire, &batch.unwrap()), Err(InvalidTxnState));
-}

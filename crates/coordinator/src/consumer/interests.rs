@@ -32,7 +32,7 @@ struct Pattern {
 }
 
 /// As in Kafka, a pattern must match the whole name.
-fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+pub fn whole_match(pattern: &str) -> Result<Regex, regex::Error> {
     let build = |pattern: &str, unicode| {
         let mut builder = RegexBuilder::new(pattern);
         builder.unicode(unicode).size_limit(MOST_COMPILED_BYTES).dfa_size_limit(MOST_COMPILED_BYTES).build()
@@ -51,7 +51,9 @@ impl Interests {
         } else if self.patterns.len() >= MOST_PATTERNS {
             refuse(format!("A group's members can use at most {MOST_PATTERNS} different patterns."))
         } else {
-            compile(pattern).map(drop).or_else(|error| refuse(format!("Unusable pattern: {:.500}", error.to_string())))
+            whole_match(pattern)
+                .map(drop)
+                .or_else(|error| refuse(format!("Unusable pattern: {:.500}", error.to_string())))
         }
     }
 
@@ -60,7 +62,8 @@ impl Interests {
             *self.names.entry(topic.clone()).or_default() += 1;
         }
         if let Some(pattern) = &profile.pattern {
-            let fresh = || Pattern { regex: compile(pattern).ok(), members: 0, matches: Vec::new(), tried_on: None };
+            let fresh =
+                || Pattern { regex: whole_match(pattern).ok(), members: 0, matches: Vec::new(), tried_on: None };
             self.patterns.entry(pattern.clone()).or_insert_with(fresh).members += 1;
         }
     }

@@ -22,6 +22,7 @@ use ordlog_protocol::{ErrorCode, StrBytes};
 
 pub use self::heartbeat::Pace;
 use self::interests::Interests;
+pub use self::interests::whole_match;
 use self::reconcile::Holdings;
 pub use self::records::{Part, Value};
 use self::saving::Saving;

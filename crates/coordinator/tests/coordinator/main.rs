@@ -13,4 +13,5 @@ mod offsets;
 mod rebalances;
 mod records;
 mod static_members;
+mod transaction_states;
 mod transactions;

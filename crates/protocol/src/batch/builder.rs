@@ -1,6 +1,6 @@
 //! Writes batches.
 
-use super::header::{CODEC_BITS, TRANSACTIONAL};
+use super::header::{CODEC_BITS, CONTROL, TRANSACTIONAL};
 use super::{BatchError, HEADER_BYTES, Header, Records};
 use crate::compression::{self, Codec};
 use crate::varint;
@@ -141,6 +141,24 @@ impl BatchBuilder {
         header.seal(&mut self.bytes);
         Ok(std::mem::take(&mut self.bytes))
     }
+}
+
+/// The control batch that ends a producer's transaction in one partition.
+pub fn marker(
+    id: i64,
+    epoch: i16,
+    commits: bool,
+    coordinator_epoch: i32,
+    timestamp: i64,
+) -> Result<Vec<u8>, BatchError> {
+    let (mut builder, mut value) = (BatchBuilder::with_capacity(0), [0; 6]);
+    value[2..].copy_from_slice(&coordinator_epoch.to_be_bytes());
+    // Each starts with its version, 0.
+    builder.push(timestamp, Some(&[0, 0, 0, commits.into()]), Some(&value));
+    let mut bytes = builder.finish(Codec::None, Producer { id, epoch, base_sequence: -1, transactional: true })?;
+    let header = Header::parse(&bytes)?;
+    Header { attributes: header.attributes | CONTROL, ..header }.seal(&mut bytes);
+    Ok(bytes)
 }
 
 /// A batch with the offsets, timestamps, producer and count of `header`, around uncompressed `records`.

@@ -17,7 +17,7 @@ const MAX_TIMESTAMP_AT: usize = 35;
 pub(super) const CODEC_BITS: u16 = 0b111;
 const LOG_APPEND_TIME: u16 = 1 << 3;
 pub(super) const TRANSACTIONAL: u16 = 1 << 4;
-const CONTROL: u16 = 1 << 5;
+pub(super) const CONTROL: u16 = 1 << 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Header {

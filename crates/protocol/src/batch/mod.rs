@@ -5,7 +5,7 @@ mod header;
 mod records;
 mod validate;
 
-pub use builder::{BatchBuilder, Producer, rewrite};
+pub use builder::{BatchBuilder, Producer, marker, rewrite};
 pub use header::{HEADER_BYTES, Header, following_sequence, set_max_timestamp, stamp};
 pub use records::{Headers, Record, Records};
 pub use validate::{Rules, Validated, validate};

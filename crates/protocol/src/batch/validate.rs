@@ -35,6 +35,10 @@ pub fn validate<'a>(bytes: &'a [u8], rules: &Rules, inflater: &'a mut Inflater) 
     require(header.record_count > 0, "the batch has no records")?;
     require(header.last_offset_delta == header.record_count - 1, "the batch's count disagrees with its offset range")?;
     require(header.producer_id < 0 || header.base_sequence >= 0, "the batch has a producer id but no sequence")?;
+    require(
+        header.producer_id >= 0 || !header.is_transactional(),
+        "the batch is transactional but has no producer id",
+    )?;
 
     let walk = batch.records(inflater, rules.max_inflated_bytes)?;
     let records = walk.rest();

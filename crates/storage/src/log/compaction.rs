@@ -10,10 +10,11 @@ use ordlog_protocol::compression::{Codec, Inflater};
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
 
+use super::isolation::AbortedBatches;
 use super::output::Output;
 use super::scan::{LONG_READ, Scanner};
 use super::segment::Segment;
-use super::{Log, MAX_INFLATED_BYTES};
+use super::{Log, MAX_INFLATED_BYTES, Manifest};
 use crate::{Damage, StorageError};
 
 #[derive(Debug, Clone, Copy)]
@@ -32,7 +33,7 @@ pub(super) struct Cleanings {
     clean_below: i64,
     /// Rising pairs of an offset and the time by which the tombstones below it had first been cleaned.
     tombstones: Vec<(i64, i64)>,
-    /// Tombstones below this may be gone, so a replica that lacks any of these offsets cannot just add the rest.
+    /// Tombstones and aborts below this may be forgotten, so a replica that lacks any of these offsets cannot just add the rest.
     pub forgotten_below: i64,
 }
 
@@ -65,6 +66,9 @@ struct Pass<'a> {
     tombstones_expired_below: i64,
     kept_new_tombstone: bool,
     producers_last_batches: HashSet<i64>,
+    aborted: AbortedBatches,
+    /// The producers of which a record has been kept since their last marker.
+    awaiting_markers: HashSet<i64>,
     proceed: &'a dyn Fn() -> bool,
 }
 
@@ -79,6 +83,7 @@ impl Log {
     ) -> Result<bool, StorageError> {
         let replacements = self.state.lock().replacements;
         let Some((mut segments, cleanings)) = self.due_for_compaction(policy, now_ms) else { return Ok(false) };
+        let aborted = self.state.lock().manifest.isolation.aborted.clone();
         self.write_behind()?;
         segments.iter_mut().for_each(|segment| segment.written = segment.size);
         let random = || RandomState::new().hash_one(());
@@ -92,6 +97,8 @@ impl Log {
             tombstones_expired_below: cleanings.expired_below(now_ms.saturating_sub(policy.tombstone_ms)).unwrap_or(0),
             kept_new_tombstone: false,
             producers_last_batches: producers_last_batches(),
+            aborted: AbortedBatches::new(&aborted),
+            awaiting_markers: HashSet::default(),
             proceed,
         };
         {
@@ -133,9 +140,10 @@ impl Log {
         if let Some(active) = manifest.segments.last_mut() {
             active.sealed |= is_overdue(active);
         }
+        let stable = manifest.stable_offset();
         let is_cleanable = |segment: &&Segment| {
             let old_enough = policy.min_lag_ms == 0 || segment.newest_ms() <= now_ms.saturating_sub(policy.min_lag_ms);
-            segment.sealed && segment.damage.is_empty() && old_enough
+            segment.sealed && segment.damage.is_empty() && old_enough && segment.next_offset <= stable
         };
         let cleanable = &manifest.segments[..manifest.segments.iter().take_while(is_cleanable).count()];
         let dirty = &cleanable[manifest.segment_index(manifest.cleanings.clean_below).min(cleanable.len())..];
@@ -196,6 +204,10 @@ impl Pass<'_> {
         if batch.header.next_offset() <= self.dirty.start {
             return Ok(Continue(()));
         }
+        if batch.header.is_control() || self.aborted.contains(&batch.header) {
+            self.dirty.end = batch.header.next_offset();
+            return Ok(Continue(()));
+        }
         for record in batch.records(&mut self.inflater, MAX_INFLATED_BYTES)? {
             let record = record?;
             let offset = batch.header.base_offset + i64::from(record.offset_delta);
@@ -230,6 +242,13 @@ impl Pass<'_> {
         let successor = (output.segment.size > 0).then_some(output.segment);
         let unused = successor.is_none().then_some(files);
         let old: Vec<_> = state.manifest.segments.splice(index..index + group.len(), successor).collect();
+        // Their records are gone. They must leave the list before their markers go, or readers would skip later records.
+        let Manifest { isolation, cleanings, .. } = &mut state.manifest;
+        let cleaned = 0..self.dirty.end.min(old.last().map_or(0, |last| last.next_offset));
+        if let Some(last) = isolation.with_markers_in(cleaned.clone()).last() {
+            cleanings.forgotten_below = cleanings.forgotten_below.max(last.marker_offset + 1);
+        }
+        isolation.replace(cleaned, Vec::new());
         state.replaced.extend(old.into_iter().map(|segment| segment.files).chain(unused));
         Ok(Continue(()))
     }
@@ -259,8 +278,19 @@ impl Pass<'_> {
         if header.base_offset >= self.dirty.end {
             return Ok(Thinned::Whole);
         }
+        // An empty header carries a reader over the gap to the end, and keeps a producer's last sequence in the log.
+        let keeps_header =
+            header.next_offset() >= self.dirty.end || self.producers_last_batches.contains(&header.base_offset);
+        // A marker outlasts its records, and waits like a tombstone for readers that have seen them.
+        if header.is_control() {
+            let is_needed = self.awaiting_markers.remove(&header.producer_id) || keeps_header;
+            let is_expired = header.base_offset < self.tombstones_expired_below;
+            self.kept_new_tombstone |= self.dirty.contains(&header.base_offset);
+            return Ok(if is_expired && !is_needed { Thinned::Gone } else { Thinned::Whole });
+        }
         let (mut kept, mut record_count, mut max_timestamp) = (Vec::new(), 0, -1);
-        for record in batch.records(&mut self.inflater, MAX_INFLATED_BYTES)? {
+        let is_aborted = self.aborted.contains(&header);
+        for record in batch.records(&mut self.inflater, MAX_INFLATED_BYTES)?.take_while(|_| !is_aborted) {
             let record = record?;
             let offset = header.base_offset + i64::from(record.offset_delta);
             // A record from before the topic was compacted may have no key. Nothing replaces it, so it stays.
@@ -275,9 +305,9 @@ impl Pass<'_> {
             record_count += 1;
             max_timestamp = max_timestamp.max(header.timestamp(record.timestamp_delta));
         }
-        // An empty header carries a reader over the gap to the end, and keeps a producer's last sequence in the log.
-        let keeps_header =
-            header.next_offset() >= self.dirty.end || self.producers_last_batches.contains(&header.base_offset);
+        if record_count > 0 && header.is_transactional() {
+            self.awaiting_markers.insert(header.producer_id);
+        }
         Ok(match record_count {
             0 if !keeps_header => Thinned::Gone,
             all if all == header.record_count => Thinned::Whole,

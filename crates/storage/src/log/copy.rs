@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::compaction::Cleanings;
 use super::output::Output;
 use super::segment::Segment;
-use super::{Bounds, Limit, Log, Manifest, State};
+use super::{Aborted, Bounds, Limit, Log, Manifest, State};
 use crate::{Damage, IoContext, StorageError};
 
 const EXCERPT_BYTES: usize = 1 << 20;
@@ -22,6 +22,8 @@ pub struct Excerpt {
     forgotten_below: i64,
     /// Empty if nothing is left of the offsets that were asked for.
     batches: Bytes,
+    /// The transactions whose markers are among them.
+    aborted: Vec<Aborted>,
 }
 
 impl Excerpt {
@@ -39,6 +41,7 @@ pub struct Copy {
     forgotten_below: Option<i64>,
     replacements: u64,
     generation: u32,
+    aborted: Vec<Aborted>,
     finished: Vec<Segment>,
     /// With its first batch's timestamp.
     current: Option<(Output, i64)>,
@@ -66,16 +69,20 @@ impl Log {
     /// `None` if this log does not reach that far.
     pub fn excerpt(&self, wanted: Range<i64>) -> Result<Option<Excerpt>, StorageError> {
         loop {
-            let Bounds { start, end } = self.bounds();
+            let Bounds { start, end, .. } = self.bounds();
             if end < wanted.end {
                 return Ok(None);
             }
+            // Before the read, as compaction drops a transaction from the list once it has dropped its records.
+            let isolation = self.state.lock().manifest.isolation.clone();
             let limit = Limit { below: wanted.end, ..Limit::of(EXCERPT_BYTES) };
             // Retention may pass the offset between the two looks.
             let Some(slices) = self.read(wanted.start.clamp(start, end), limit)?.batches else { continue };
-            let batches = slices.to_vec().during("read", &self.folder)?.into();
+            let batches = Bytes::from(slices.to_vec().during("read", &self.folder)?);
+            let next_offset = batch::batches(&batches).flatten().last().map_or(0, |last| last.header.next_offset());
+            let aborted = isolation.with_markers_in(wanted.start..next_offset).to_vec();
             let forgotten_below = self.state.lock().manifest.cleanings.forgotten_below;
-            return Ok(Some(Excerpt { forgotten_below, batches }));
+            return Ok(Some(Excerpt { forgotten_below, batches, aborted }));
         }
     }
 
@@ -88,6 +95,7 @@ impl Log {
             replacements: state.replacements,
             // No file that the log has or makes can have such a name.
             generation: RandomState::new().hash_one(()) as u32 | 1 << 31,
+            aborted: Vec::new(),
             finished: Vec::new(),
             current: None,
         }
@@ -123,7 +131,7 @@ impl Log {
         self.write_behind().map(|()| Some(copy))
     }
 
-    /// Verifies and writes an excerpt. False if the source has dropped a tombstone that this copy needs.
+    /// Verifies and writes an excerpt. False if the source has dropped a tombstone or an abort that this copy needs.
     pub fn extend_copy(&self, copy: &mut Copy, excerpt: &Excerpt, now_ms: i64) -> Result<bool, StorageError> {
         let needed_from = if copy.is_partial { copy.offsets.start } else { excerpt.forgotten_below };
         if excerpt.forgotten_below > *copy.forgotten_below.get_or_insert(needed_from) {
@@ -154,6 +162,7 @@ impl Log {
             output.push(batch, now_ms)?;
             copy.next_offset = header.next_offset();
         }
+        copy.aborted.extend(&excerpt.aborted);
         if excerpt.batches.is_empty() {
             copy.next_offset = copy.offsets.end;
         }
@@ -177,6 +186,8 @@ impl Log {
                 last.sealed |= manifest.end_offset != source.end_offset;
             }
             manifest.segments.extend(segments);
+            manifest.isolation.replace(if copy.is_partial { copy.offsets.start } else { 0 }..i64::MAX, copy.aborted);
+            manifest.isolation.first_open = source.isolation.first_open;
             manifest.end_offset = source.end_offset;
             manifest.epochs.clone_from(&source.epochs);
         }
@@ -198,6 +209,7 @@ impl Log {
         }
         let State { manifest, replaced, replacements, .. } = &mut *state;
         replaced.extend(manifest.segments.splice(old, copy.take_segments()).map(|segment| segment.files));
+        manifest.isolation.replace(start..end, copy.aborted);
         let theirs = copy.forgotten_below.filter(|_| !copy.is_partial).unwrap_or_default();
         manifest.cleanings = Cleanings::afresh(forgotten_below.max(theirs));
         *replacements += 1;

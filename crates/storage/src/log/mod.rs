@@ -6,6 +6,7 @@
 mod compaction;
 mod copy;
 mod index;
+mod isolation;
 mod output;
 mod persist;
 mod read;
@@ -26,6 +27,7 @@ use serde::{Deserialize, Serialize};
 
 pub use compaction::CompactionPolicy;
 pub use copy::{Copy, Excerpt};
+pub use isolation::{Aborted, CommittedView};
 pub use persist::Snapshot;
 pub use read::{Bounds, Limit, Read, Slice, Slices};
 pub use recovery::recover_folder;
@@ -57,6 +59,7 @@ pub struct Manifest {
     /// Each leader epoch that wrote records, with its first offset.
     epochs: Vec<(i32, i64)>,
     cleanings: compaction::Cleanings,
+    isolation: isolation::Isolation,
 }
 
 #[derive(Default)]
@@ -172,7 +175,7 @@ impl Log {
 
 impl Manifest {
     fn bounds(&self) -> Bounds {
-        Bounds { start: self.start_offset, end: self.end_offset }
+        Bounds { start: self.start_offset, stable: self.stable_offset(), end: self.end_offset }
     }
 
     fn epoch_at(&self, offset: i64) -> Option<i32> {

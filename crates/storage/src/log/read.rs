@@ -15,6 +15,8 @@ const SMALLEST_LEASE: usize = 32 << 10;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Bounds {
     pub start: i64,
+    /// Where the oldest open transaction begins, or else the end.
+    pub stable: i64,
     pub end: i64,
 }
 

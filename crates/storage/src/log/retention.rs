@@ -26,6 +26,7 @@ impl Log {
         let state = &mut *self.state.lock();
         let manifest = &mut state.manifest;
         manifest.start_offset = offset.clamp(manifest.start_offset, manifest.end_offset);
+        manifest.isolation.replace(0..manifest.start_offset, Vec::new());
         let expired = manifest.segment_index(manifest.start_offset);
         state.expired.extend(manifest.segments.drain(..expired).map(|segment| segment.files));
         manifest.start_offset

@@ -79,7 +79,7 @@ fn only_a_stored_batch_puts_off_its_producers_expiry() {
     assert_eq!(partition.last_batches(), [0, 2].into());
 
     assert_eq!([-1, 0].map(|cutoff| partition.producers.any_idle_since(cutoff)), [false, true]);
-    partition.producers.expire(9);
+    partition.producers.expire(9, |_| false);
     assert_eq!((partition.last_batches(), partition.producers.any_idle_since(9)), ([2].into(), false));
     assert_eq!([1, 2].map(|id| partition.send(id, 0, 5, 1)), [Ok(3), Err(OutOfOrderSequenceNumber)]);
 }

@@ -74,11 +74,16 @@ impl Reply {
         out.put_i32(session.locate(answer.slot).1);
         out.put_i16(error.map_or(0, |error| error.code()));
         out.put_i64(bounds.end); // high watermark
-        out.put_i64(bounds.end); // last stable offset
+        out.put_i64(bounds.stable);
         if self.version >= 5 {
             out.put_i64(bounds.start);
         }
-        self.count(out, self.read_committed.then_some(0)); // aborted transactions
+        self.count(out, self.read_committed.then_some(answer.aborted.len()));
+        for aborted in &answer.aborted {
+            out.put_i64(aborted.producer_id);
+            out.put_i64(aborted.first_offset);
+            self.no_tags(out);
+        }
         if self.version >= 11 {
             out.put_i32(NO_PREFERRED_REPLICA);
         }
@@ -118,4 +123,4 @@ impl Reply {
     }
 }
 
-const NO_BOUNDS: Bounds = Bounds { start: -1, end: -1 };
+const NO_BOUNDS: Bounds = Bounds { start: -1, stable: -1, end: -1 };

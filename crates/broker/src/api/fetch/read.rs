@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ordlog_protocol::ErrorCode;
-use ordlog_storage::log::{Bounds, Limit, Read, Slices};
+use ordlog_storage::log::{Aborted, Bounds, Limit, Read, Slices};
 
 use crate::api::read_failure;
 use crate::net::Fault;
@@ -21,11 +21,13 @@ pub struct Want {
     /// The groups whose fetch this may be, if the topic has holds and they are known.
     pub groups: Option<Arc<[String]>>,
     pub is_inspection: bool,
+    pub is_committed: bool,
 }
 
 pub struct Answer {
     pub slot: usize,
     pub found: Result<(Bounds, Slices), ErrorCode>,
+    pub aborted: Vec<Aborted>,
 }
 
 pub struct Round {
@@ -62,7 +64,9 @@ fn read_all(
     for want in wants {
         let bytes = want.max_bytes.min(max_bytes.saturating_sub(round.bytes));
         let limit = Limit { bytes, at_least_one: round.bytes == 0, copied_bytes, below: i64::MAX };
+        let mut aborted = Vec::new();
         let read = match &want.partition {
+            Ok(partition) if want.is_committed => read_committed(partition, want, limit, &read, &mut aborted)?,
             Ok(partition) => read_through_gate(partition, want, limit, &read)?,
             Err(error) => Err(*error),
         };
@@ -78,26 +82,50 @@ fn read_all(
             }
             Err(_) => round.is_urgent = true,
         }
-        round.answers.push(Answer { slot: want.slot, found });
+        round.answers.push(Answer { slot: want.slot, found, aborted });
     }
     Some(round)
+}
+
+fn read_committed(
+    partition: &Partition,
+    want: &Want,
+    limit: Limit,
+    read: impl Fn(&Partition, i64, Limit) -> Option<Result<Read, ErrorCode>>,
+    aborted: &mut Vec<Aborted>,
+) -> Option<Result<Read, ErrorCode>> {
+    loop {
+        let view = partition.log.committed_view(want.offset);
+        let below = view.as_ref().map_or(i64::MAX, |view| view.below);
+        let found = read_through_gate(partition, want, Limit { below, ..limit }, &read)?;
+        let Ok(Read { bounds, batches }) = &found else { return Some(found) };
+        let is_served = batches.as_ref().is_some_and(|batches| batches.size > 0);
+        match view {
+            // A transaction has begun during the read, or the one that held it back has ended.
+            None if is_served && partition.log.committed_view(want.offset).is_some() => {}
+            Some(_) if below <= want.offset && want.offset < bounds.stable => {}
+            view => {
+                *aborted = view.filter(|_| is_served).map(|view| view.aborted).unwrap_or_default();
+                return Some(found);
+            }
+        }
+    }
 }
 
 fn read_through_gate(
     partition: &Partition,
     want: &Want,
-    mut limit: Limit,
+    limit: Limit,
     read: impl Fn(&Partition, i64, Limit) -> Option<Result<Read, ErrorCode>>,
 ) -> Option<Result<Read, ErrorCode>> {
     loop {
-        let (changes, mut is_ungated_crossing) = (partition.gate_changes(), false);
+        let (changes, mut below, mut is_ungated_crossing) = (partition.gate_changes(), i64::MAX, false);
         if changes > 0 {
             let (fetcher, start_offset) =
                 (want.groups.as_deref().map_or(Fetcher::Unknown, Fetcher::Of), partition.log.bounds().start);
-            Passage { below: limit.below, is_ungated_crossing } =
-                partition.gate().passage(want.offset, start_offset, fetcher);
+            Passage { below, is_ungated_crossing } = partition.gate().passage(want.offset, start_offset, fetcher);
         }
-        let found = read(partition, want.offset, limit)?;
+        let found = read(partition, want.offset, Limit { below: below.min(limit.below), ..limit })?;
         // A hold that was added during the read may already have records behind it.
         if partition.gate_changes() == changes {
             let is_served =

@@ -30,6 +30,7 @@ pub struct Session {
     next_epoch: i32,
     is_incremental: bool,
     uses_ids: bool,
+    is_committed: bool,
     topics: IndexMap<TopicRef, HashMap<i32, usize>, foldhash::fast::RandomState>,
     name_bytes: usize,
     slots: Vec<Slot>,
@@ -68,6 +69,7 @@ impl Session {
         if self.slots.len().max(self.topics.len()) > MOST_SLOTS || self.name_bytes > MOST_NAME_BYTES {
             *self = Self::default();
         }
+        self.is_committed = request.isolation_level == 1;
         self.is_incremental = !matches!(request.session_epoch, NEW_SESSION | NO_SESSION);
         if !self.is_incremental {
             self.id = if request.session_epoch == NEW_SESSION { fastrand::i32(1..) } else { 0 };
@@ -133,6 +135,7 @@ impl Session {
         if *self.client_id != *client.id {
             self.client_id = client.id.as_str().into();
         }
+        let is_committed = self.is_committed;
         let (cluster, Self { slots, queue, topics, client_id, told, signal, .. }) = (client.cluster, &mut *self);
         signal.take(|position| {
             let slot = &mut slots[position];
@@ -170,7 +173,15 @@ impl Session {
                 partition = Err(ErrorCode::NotLeaderOrFollower);
             }
             let groups = view.zip(lead).and_then(|(view, (shard, epoch))| view.groups_of(client_id, shard, epoch));
-            Want { slot: position, partition, offset: slot.offset, max_bytes: slot.max_bytes, groups, is_inspection }
+            Want {
+                slot: position,
+                partition,
+                offset: slot.offset,
+                max_bytes: slot.max_bytes,
+                groups,
+                is_inspection,
+                is_committed,
+            }
         };
         queue.iter().map(want).collect()
     }

@@ -9,6 +9,7 @@ use crate::cluster::Topology;
 use crate::error::Refusal;
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 
 pub async fn handle(client: &Client<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let topology = client.topology().await;
@@ -33,11 +34,9 @@ pub async fn handle(client: &Client<'_>, request: FindCoordinatorRequest) -> Fin
 fn locate(client: &Client, topology: &Topology, key_type: i8, key: &str) -> Result<Coordinator, Refusal> {
     let shard = match key_type {
         GROUP => client.node.groups.host(key)?.shard(),
+        TRANSACTION => client.cluster.transaction_shard(key),
         _ => {
-            return Err(Refusal::new(
-                ErrorCode::InvalidRequest,
-                "this broker supports neither transactions nor share groups",
-            ));
+            return Err(Refusal::new(ErrorCode::InvalidRequest, "this broker has no share groups"));
         }
     };
     let broker = topology.leader(shard).ok_or(ErrorCode::CoordinatorNotAvailable)?;

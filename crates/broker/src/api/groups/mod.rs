@@ -14,7 +14,7 @@ pub mod offset_fetch;
 use ordlog_protocol::ErrorCode;
 
 /// For a change that the journal did not take. Clients retry it.
-fn not_stored(cause: ErrorCode) -> ErrorCode {
+pub(super) fn not_stored(cause: ErrorCode) -> ErrorCode {
     match cause {
         ErrorCode::NotLeaderOrFollower => ErrorCode::NotCoordinator,
         _ => ErrorCode::CoordinatorNotAvailable,

@@ -30,6 +30,7 @@ pub struct Check<'a> {
     inflation_left: usize,
     ran_out: bool,
     needs_every_replica: bool,
+    is_transactional: bool,
     keys: Keys,
     glimpse: Glimpse,
     keys_to_look_at: u32,
@@ -58,6 +59,8 @@ pub struct Checked {
     pub ran_out: bool,
     /// A topic asks for more than a majority.
     pub needs_every_replica: bool,
+    /// Some of the commands must still be tied to their transaction.
+    pub is_transactional: bool,
     pub suspects: Suspects,
     pub keys_to_look_at: u32,
     pub topics: SmallVec<[Sent; 1]>,
@@ -81,6 +84,7 @@ impl<'a> Check<'a> {
             inflation_left: request_limit,
             ran_out: false,
             needs_every_replica: false,
+            is_transactional: false,
             keys: Keys::default(),
             glimpse: Glimpse::default(),
             keys_to_look_at: 0,
@@ -127,6 +131,7 @@ impl<'a> Check<'a> {
             commands,
             ran_out: self.ran_out,
             needs_every_replica: self.needs_every_replica,
+            is_transactional: self.is_transactional,
             suspects,
             keys_to_look_at,
             topics,
@@ -208,9 +213,7 @@ impl<'a> Check<'a> {
         if codec == Codec::Zstd && self.version < 7 {
             return Err(Refusal::new(ErrorCode::UnsupportedCompressionType, "zstd needs version 7 of Produce"));
         }
-        if header.is_transactional() {
-            return Err(Refusal::new(ErrorCode::InvalidTxnState, "this broker does not support transactions"));
-        }
+        self.is_transactional |= header.is_transactional();
         let placement = self.keys.place(topic, data, &valid, self.now_ms)?;
         self.glimpse.add(topic, data.index, &valid, &mut self.keys_to_look_at);
 

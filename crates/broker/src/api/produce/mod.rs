@@ -1,6 +1,8 @@
-//! Version 7 allows zstd, 8 adds error messages, and 13 names topics by id. `acks=1` is as durable as `acks=all`.
+//! Version 7 allows zstd, 8 adds error messages, 12 adds partitions to a transaction, and 13 names topics by id.
+//! `acks=1` is as durable as `acks=all`.
 
 mod check;
+mod enlist;
 
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,7 +38,7 @@ pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(
     // Producers are held back to the pace of the disk.
     cluster.bells.await_memory(&cluster.store, UNWRITTEN_BUDGET).await;
     let (max_bytes, suspects) = (cluster.settings.max_request_bytes, std::mem::take(&mut client.conduct.suspects));
-    let now_ms = clock::unix_ms();
+    let (now_ms, transactional_id) = (clock::unix_ms(), request.transactional_id.clone());
     let keys_to_look_at = *client.watch.keys_left(now_ms);
     let mut checked =
         INFLATER.with_borrow_mut(|inflater| {
@@ -60,6 +62,9 @@ pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(
     let sender = Sender { client_id: &client.id, host: &client.host, is_pipelining: client.is_pipelining && acks != 0 };
     checked.topics.iter().for_each(|sent| client.watch.note(&sent.topic, &sent.glimpse, &sender, now_ms));
     follow_growth(client, &mut checked, acks).await;
+    if checked.is_transactional {
+        Box::pin(enlist::enlist(client, transactional_id.as_ref().map(|id| id.as_str()), &mut checked)).await;
+    }
     let receipt = match checked.needs_every_replica {
         true => cluster.proposals.propose_to_every_replica(checked.commands.into_iter()),
         false => cluster.proposals.propose_all(checked.commands.into_iter()),

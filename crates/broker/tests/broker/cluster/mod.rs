@@ -7,3 +7,4 @@ mod catching_up;
 mod leaders;
 mod membership;
 mod simulation;
+mod transactions;
