@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -45,14 +46,19 @@ func consume(given options) {
 func memberSettings(given options) []kgo.Opt {
 	balancer := map[string]kgo.GroupBalancer{
 		"eager": kgo.RangeBalancer(), "cooperative": kgo.CooperativeStickyBalancer(),
+		"consumer": kgo.CooperativeStickyBalancer(),
 	}[given.Style]
+	if given.Assignor == "range" {
+		balancer = kgo.RangeBalancer()
+	}
+	subscription := cmp.Or(given.Pattern, given.Topic)
 	reporter := func(change string) func(context.Context, *kgo.Client, map[string][]int32) {
 		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
 			report(fields{change: append([]int32{}, partitions[given.Topic]...)})
 		}
 	}
 	settings := []kgo.Opt{
-		kgo.SeedBrokers(given.Broker), kgo.ConsumeTopics(given.Topic), kgo.ConsumerGroup(given.Group),
+		kgo.SeedBrokers(given.Broker), kgo.ConsumeTopics(subscription), kgo.ConsumerGroup(given.Group),
 		kgo.Balancers(balancer), kgo.BlockRebalanceOnPoll(),
 		kgo.SessionTimeout(milliseconds(given.SessionMs)), kgo.RebalanceTimeout(milliseconds(given.MaxPollMs)),
 		kgo.HeartbeatInterval(milliseconds(300)), kgo.FetchMaxWait(milliseconds(500)),
@@ -65,6 +71,12 @@ func memberSettings(given options) []kgo.Opt {
 			}
 			reporter("revoked")(ctx, client, partitions)
 		}),
+	}
+	if given.Style == "consumer" {
+		settings = append(settings, kgo.ServerSideBalancer())
+	}
+	if given.Pattern != "" {
+		settings = append(settings, kgo.ConsumeRegex())
 	}
 	if given.InstanceID != "" {
 		settings = append(settings, kgo.InstanceID(given.InstanceID))

@@ -9,6 +9,7 @@ import (
 
 type options struct {
 	Broker, Topic, Codec, Group, Journal, Style string
+	Assignor, Pattern                           string
 	Acks                                        int
 	Time                                        int64
 	Offsets                                     map[int32]int64

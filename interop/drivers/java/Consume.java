@@ -14,6 +14,7 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.RangeAssignor;
 import org.apache.kafka.clients.consumer.RoundRobinAssignor;
 import org.apache.kafka.clients.consumer.StickyAssignor;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.errors.FencedInstanceIdException;
 import org.apache.kafka.common.serialization.StringDeserializer;
@@ -27,7 +28,11 @@ final class Consume implements ConsumerRebalanceListener {
         watcher.start();
         try (var journal = new FileOutputStream(options.get("journal").asText(), true);
                 var consumer = new KafkaConsumer<>(settings(options), new StringDeserializer(), new StringDeserializer())) {
-            consumer.subscribe(List.of(options.get("topic").asText()), new Consume());
+            if (options.has("pattern")) {
+                consumer.subscribe(new SubscriptionPattern(options.get("pattern").asText()), new Consume());
+            } else {
+                consumer.subscribe(List.of(options.get("topic").asText()), new Consume());
+            }
             while (!endOfInput.isDone()) {
                 for (var record : consumer.poll(Duration.ofMillis(100))) {
                     Thread.sleep(options.get("delay_ms").asLong());
@@ -57,7 +62,16 @@ final class Consume implements ConsumerRebalanceListener {
             "heartbeat.interval.ms", 300,
             "metadata.max.age.ms", 1000,
             "max.poll.records", 50));
-        settings.put("group.protocol", "classic");
+        boolean isClassic = !options.get("style").asText().equals("consumer");
+        settings.put("group.protocol", isClassic ? "classic" : "consumer");
+        if (!isClassic) {
+            // The broker decides these, and tells of new partitions.
+            List.of("partition.assignment.strategy", "session.timeout.ms", "heartbeat.interval.ms", "metadata.max.age.ms")
+                .forEach(settings::remove);
+        }
+        if (options.has("assignor")) {
+            settings.put("group.remote.assignor", options.get("assignor").asText());
+        }
         settings.put("metadata.recovery.strategy", options.get("rebootstrap").asBoolean() ? "rebootstrap" : "none");
         String instance = options.get("instance_id").asText();
         if (!instance.isEmpty()) {

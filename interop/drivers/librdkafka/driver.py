@@ -81,23 +81,31 @@ def consume(options: Options) -> None:
     settings = {
         "bootstrap.servers": options["broker"],
         "group.id": options["group"],
-        "group.protocol": "classic",
-        "partition.assignment.strategy": ASSIGNORS[options["style"]],
-        "session.timeout.ms": options["session_ms"],
         "max.poll.interval.ms": options["max_poll_ms"],
         "auto.offset.reset": "earliest",
         "enable.auto.offset.store": False,
         "auto.commit.interval.ms": 200,
-        "heartbeat.interval.ms": 300,
-        "topic.metadata.refresh.interval.ms": 1000,
         "reconnect.backoff.max.ms": 500,
         "check.crcs": True,
         "log_level": 2,
     }
+    if options["style"] == "consumer":
+        settings["group.protocol"] = "consumer"
+    else:
+        settings |= {
+            "group.protocol": "classic",
+            "partition.assignment.strategy": ASSIGNORS[options["style"]],
+            "session.timeout.ms": options["session_ms"],
+            "heartbeat.interval.ms": 300,
+            "topic.metadata.refresh.interval.ms": 1000,
+        }
+    if "assignor" in options:
+        settings["group.remote.assignor"] = options["assignor"]
     if options["instance_id"]:
         settings["group.instance.id"] = options["instance_id"]
     consumer = Consumer(settings)
-    consumer.subscribe([options["topic"]], on_assign=reporter("assigned"), on_revoke=reporter("revoked"))
+    subscription = f"^{options['pattern']}" if "pattern" in options else options["topic"]
+    consumer.subscribe([subscription], on_assign=reporter("assigned"), on_revoke=reporter("revoked"))
     watcher = threading.Thread(target=sys.stdin.read, daemon=True)
     watcher.start()
     with open(options["journal"], "ab", buffering=0) as journal:
