@@ -23,7 +23,8 @@ class Broker(Cluster):
     def __init__(self, program: str, folder: Path, size: int = 1) -> None:
         super().__init__(program, folder, size)
         # Clients find the other nodes through the first.
-        self.address, self.http = self.nodes[0].address, self.nodes[0].http
+        first = self.nodes[0]
+        self.address, self.http, self.data_dir = first.address, first.http, first.data_dir
         self._drivers: list[Driver] = []
 
     @contextmanager

@@ -37,17 +37,15 @@ def run(request, pytestconfig, tmp_path_factory):
     return folder
 
 
-def assert_passes(folder, broker):
+def assert_passes(folder):
     verdict = check_run(folder)
-    # On a Kafka replica that misses a tombstone, the key comes back.
-    excused = {"deleted key is back", "replicas differ"} if broker == "kafka" else set()
-    assert verdict.violations.keys() <= excused, f"{verdict}\nThe run is in {folder}"
+    assert not verdict.violations, f"{verdict}\nThe run is in {folder}"
 
 
-# After a restart, Kafka may give an older commit for a moment.
+# On a Kafka replica that misses a tombstone, the key comes back.
 @pytest.mark.ordlog_only
-def test_no_fault_breaks_a_guarantee(run, pytestconfig):
-    assert_passes(run, pytestconfig.option.broker)
+def test_no_fault_breaks_a_guarantee(run):
+    assert_passes(run)
 
 
 def test_the_run_reaches_compaction(run):
@@ -62,9 +60,11 @@ def test_an_edit_of_one_replicas_file_is_found(run, tmp_path):
     assert check_run(copy).violations - check_run(run).violations == {"replicas differ": 1}
 
 
+# While Kafka moves a coordinator, a commit of librdkafka may fail with COORDINATOR_LOAD_IN_PROGRESS.
+@pytest.mark.ordlog_only
 def test_a_rolling_restart_shows_applications_no_error(pytestconfig, tmp_path):
     with Cluster(pytestconfig.option.broker, tmp_path, 3) as cluster:
         record_run(cluster, Plan(3), rolling_restart(cluster), SEED, impatient=False)
     errors = {(event["source"], event["error"]) for event in History(tmp_path).new_events() if "error" in event}
     assert errors == set()
-    assert_passes(tmp_path, pytestconfig.option.broker)
+    assert_passes(tmp_path)
