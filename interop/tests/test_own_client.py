@@ -100,9 +100,7 @@ def test_java_and_it_read_each_others_codecs(broker, ordlog, codec):
 
 
 @pytest.mark.full
-def test_it_hides_aborted_and_open_transactions_and_commits_past_markers(pytestconfig, broker, ordlog):
-    if pytestconfig.option.broker != "kafka":
-        pytest.skip("ordlog's broker has no transactions")
+def test_it_hides_aborted_and_open_transactions_and_commits_past_markers(broker, ordlog):
     topic, group = broker.admin.create(1), unique("ledger")
     producer = Producer({"bootstrap.servers": broker.address, "transactional.id": unique("payments")})
     producer.init_transactions()

@@ -150,6 +150,13 @@ impl<P: Ord> Transactions<P> {
         self.unfinished.iter().filter_map(|id| Some((&**id, self.all.get(id)?)))
     }
 
+    /// After steps have been lost, partitions may know later epochs than these. Each id's next producer gets a new id.
+    pub fn retire_producers(&mut self) {
+        for Transaction { producer, previous, .. } in self.all.values_mut() {
+            (producer.epoch, *previous) = (producer.epoch.max(LAST_EPOCH), None);
+        }
+    }
+
     pub fn apply(&mut self, Step { id, action }: Step<P>, now_ms: i64) -> Result<Answer, ErrorCode> {
         let Some(transaction) = self.all.get_mut(&id) else {
             let Action::Init { timeout_ms, spare_id, .. } = action else { return Err(InvalidProducerIdMapping) };
@@ -309,7 +316,9 @@ impl<P: Ord> Transaction<P> {
     fn end_epoch(&mut self, producer: Producer, commits: bool, spare_id: i64, now_ms: i64) -> Result<(), ErrorCode> {
         let is_over = matches!(self.phase, Phase::Ending(_) | Phase::Ended { .. });
         if is_over && Some(producer) == self.previous && self.producer.epoch <= LAST_EPOCH {
-            return self.repeat(commits);
+            // A commit that comes after its time-out: Kafka Streams survives being fenced, but not INVALID_TXN_STATE.
+            let fenced = |error| if commits && error == InvalidTxnState { ProducerFenced } else { error };
+            return self.repeat(commits).map_err(fenced);
         }
         self.admit(producer)?;
         match self.phase {

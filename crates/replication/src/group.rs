@@ -64,6 +64,11 @@ pub struct Follower {
     pub silence: Duration,
 }
 
+/// Both from one borrow: a second would wait behind openraft's writer, which waits for the first.
+fn role(metrics: &openraft::metrics::RaftServerMetrics<Types>) -> (ServerState, VoteOf<Types>) {
+    (metrics.state, metrics.vote)
+}
+
 impl Group {
     pub async fn start(
         shard: ShardId,
@@ -139,7 +144,7 @@ impl Group {
     pub async fn elected(&self) -> u64 {
         let mut metrics = self.raft.server_metrics();
         loop {
-            let (state, vote) = { (metrics.borrow_watched().state, metrics.borrow_watched().vote) };
+            let (state, vote) = role(&metrics.borrow_watched());
             if state == ServerState::Leader {
                 return vote.leader_id.term;
             }
@@ -153,7 +158,7 @@ impl Group {
     pub async fn deposed(&self, term: u64) {
         let mut metrics = self.raft.server_metrics();
         loop {
-            let (state, vote) = { (metrics.borrow_watched().state, metrics.borrow_watched().vote) };
+            let (state, vote) = role(&metrics.borrow_watched());
             if state != ServerState::Leader || vote.leader_id.term != term || metrics.changed().await.is_err() {
                 return;
             }
@@ -237,12 +242,14 @@ impl Group {
             recent.entries.iter().take_while(is_surplus).last().map(|entry| entry.at.index)
         };
         let Some(through) = through else { return };
-        self.purge_wanted.fetch_max(through, Relaxed);
         let is_covered =
             |at: &Option<openraft::type_config::alias::LogIdOf<Types>>| at.is_some_and(|at| at.index >= through);
         let _ = self.raft.trigger().snapshot().await;
-        let _ = self.raft.wait(Some(HEARTBEAT)).metrics(|metrics| is_covered(&metrics.snapshot), "").await;
-        let _ = self.raft.trigger().purge_log(through).await;
+        // openraft purges no further than its snapshot, and sends no snapshot to a follower whose entries it has.
+        if self.raft.wait(Some(HEARTBEAT)).metrics(|metrics| is_covered(&metrics.snapshot), "").await.is_ok() {
+            self.purge_wanted.fetch_max(through, Relaxed);
+            let _ = self.raft.trigger().purge_log(through).await;
+        }
     }
 
     pub fn has_replica(&self) -> bool {

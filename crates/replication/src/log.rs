@@ -14,6 +14,8 @@ use crate::outbox::{Change, Record};
 
 /// More than the lost members can have used, so that no term has two leaders.
 const TERMS_SKIPPED_BY_FORCE: u64 = 1000;
+/// More than another survivor can be ahead, so that it takes a snapshot.
+const ENTRIES_SKIPPED_BY_FORCE: u64 = 1 << 32;
 
 pub struct ShardLog {
     /// Locked before `recent`, and for as long as the machine changes.
@@ -155,23 +157,28 @@ impl ShardLog {
         newest.unwrap_or(&applied.members).clone()
     }
 
-    /// Makes `member` the only voter, and all that it has the truth, by force. No group may be running. The machine
-    /// may have applied `own_entries` from before it was replicated.
-    pub fn seize(
-        &self,
-        member: MemberId,
-        own_entries: u64,
-        apply: impl FnMut(Stamp, &[u8]) -> io::Result<()>,
-    ) -> io::Result<()> {
+    /// Makes `member` the only voter of a new group. The machine may have applied `own_entries` before it was replicated.
+    pub fn found(&self, member: MemberId, own_entries: u64) {
+        self.restart(member, Stamp { term: 0, index: own_entries + 1 });
+    }
+
+    /// Makes `member` the only voter, and all that it has the truth, by force. No group may be running.
+    pub fn seize(&self, member: MemberId, apply: impl FnMut(Stamp, &[u8]) -> io::Result<()>) -> io::Result<()> {
         self.apply_through(u64::MAX, apply)?;
+        let index = self.applied.lock().at.map_or(0, |at| at.index) + ENTRIES_SKIPPED_BY_FORCE;
+        let term = self.recent.lock().vote.map_or(0, |vote| vote.term) + TERMS_SKIPPED_BY_FORCE;
+        self.restart(member, Stamp { term, index });
+        self.set_hollow(false);
+        Ok(())
+    }
+
+    fn restart(&self, member: MemberId, at: Stamp) {
         let (mut applied, mut recent) = (self.applied.lock(), self.recent.lock());
-        let term = recent.vote.map_or(0, |vote| vote.term + TERMS_SKIPPED_BY_FORCE);
-        let at = Some(Stamp { term, index: own_entries.max(applied.at.map_or(0, |at| at.index)) + 1 });
+        let (term, at) = (at.term, Some(at));
         let members = Members { voters: vec![[member].into()], all: [member].into() };
         *applied = Applied { at, members_at: at, members };
         let vote = Some(Vote { term, member, has_won: true });
         *recent = Recent { vote, committed: at, purged: at, ..Recent::default() };
-        Ok(())
     }
 
     /// Whether this node holds the shard's data, however old.
@@ -212,15 +219,15 @@ mod tests {
         ]
     }
 
-    fn seized() -> ShardLog {
+    fn founded() -> ShardLog {
         let log = ShardLog::restore(Stored::default());
-        log.seize(1, 0, |_, _| Ok(())).unwrap();
+        log.found(1, 0);
         log
     }
 
     /// Each record, with the checkpoint and the whole log as they were after it.
     fn run(steps: &[Step]) -> Vec<(Record, Stored, Vec<Stamp>)> {
-        let (log, mut whole, mut term, mut history) = (seized(), Vec::<Stamp>::new(), 1, Vec::new());
+        let (log, mut whole, mut term, mut history) = (founded(), Vec::<Stamp>::new(), 1, Vec::new());
         for step in steps {
             let last = log.recent.lock().last().unwrap();
             let committed = log.recent.lock().committed;

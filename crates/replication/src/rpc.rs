@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
@@ -26,6 +26,7 @@ use crate::peers::{SMALLEST_SHARED, kind};
 use crate::{Lane, MemberId, Message, Peers, Service, ShardId, node_of};
 
 const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+const SNAPSHOT_PAUSE: Duration = Duration::from_millis(250);
 const ENTRIES_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
@@ -191,12 +192,17 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let request = self.message(vote, Call::Snapshot(Applied::of(&snapshot.meta))).attach(vec![snapshot.snapshot]);
+        let (peers, node) = (&self.network.peers, node_of(self.to));
+        let send = async {
+            let reply = peers.call_at_length(node, request).await;
+            // openraft has the state captured anew for each attempt.
+            while reply.is_err() && tokio::time::sleep(SNAPSHOT_PAUSE).then(|()| peers.greet(node)).await.is_err() {}
+            let vote: Vote = postcard::from_bytes(&reply.map_err(unreachable)?).map_err(unreachable)?;
+            Ok(SnapshotResponse::new(vote.raft()))
+        };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            reply = self.network.peers.call_at_length(node_of(self.to), request) => {
-                let vote: Vote = postcard::from_bytes(&reply.map_err(unreachable)?).map_err(unreachable)?;
-                Ok(SnapshotResponse::new(vote.raft()))
-            }
+            sent = send => sent,
         }
     }
 }

@@ -57,8 +57,8 @@ async fn locate(
     let partition = client.cluster.partition(topic, wanted.partition_index)?;
     let epoch = client.cluster.check_epoch(partition.shard, wanted.current_leader_epoch)?;
     // A leader that has been replaced would show an end that has gone back.
-    if !confirmed.contains_key(&partition.shard) {
-        confirmed.insert(partition.shard, client.cluster.confirm(partition.shard).await);
+    if let std::collections::hash_map::Entry::Vacant(unasked) = confirmed.entry(partition.shard) {
+        unasked.insert(client.cluster.confirm(partition.shard).await);
     }
     confirmed[&partition.shard]?;
     let (log, bounds) = (&partition.log, partition.log.bounds());

@@ -10,7 +10,7 @@ use crate::clock;
 use crate::cluster::{Epochs, Topic};
 use crate::node::Node;
 use crate::quorum::Errand;
-use crate::shard::{Command, Partition, PartitionKey};
+use crate::shard::{Command, OpenTransactions, Partition, PartitionKey};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Laggards {
@@ -18,6 +18,12 @@ pub struct Laggards {
     shards: Epochs,
     /// The group that has read least of each partition, and where it stands.
     least: HashMap<PartitionKey, (i64, Arc<str>)>,
+}
+
+/// Clients commit the offset after their last record, which may be short of some markers.
+fn has_records_from(node: &Node, partition: &Partition, offset: i64) -> bool {
+    let has_any = |_: &_, open: &OpenTransactions| offset < open.deliverable_end || !open.by_producer.is_empty();
+    node.cluster.store.shard(partition.shard).producers(partition.key, has_any).unwrap_or(true)
 }
 
 pub async fn run(node: &Node) {
@@ -31,6 +37,7 @@ pub async fn run(node: &Node) {
         for topic in node.cluster.topics().iter().filter(|topic| topic.settings.delete) {
             for partition in topic.partitions.iter().filter(|partition| node.cluster.epoch(partition.shard).is_ok()) {
                 let laggard = unknown.as_ref().or(laggards.least.get(&partition.key));
+                let laggard = laggard.filter(|(unread, _)| has_records_from(node, partition, *unread));
                 let (offset, holder) = new_start(topic, partition, laggard, now_ms);
                 if offset > partition.log.bounds().start {
                     moves.push((partition.shard, Command::AdvanceStart { of: partition.key, offset }));

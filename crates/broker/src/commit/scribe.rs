@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use ordlog_replication::Outbox;
 use ordlog_storage::journal::{Block, JournalWriter};
+use tokio::sync::oneshot::error::RecvError;
 use tokio::task::yield_now;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::journal_thread::JournalThread;
+use super::journal_thread::{JournalThread, Written};
 use crate::chores::Bells;
 use crate::store::Store;
 
+const LONGEST_WRITE: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Scribe {
@@ -31,6 +34,18 @@ impl Scribe {
         Ok(Self { store, outbox, bells, journal: JournalThread::start(writer)? })
     }
 
+    /// A disk that hangs reports nothing, and a leader needs none to stay in office.
+    async fn write(&self, block: Block) -> Result<Written, RecvError> {
+        let mut write = self.journal.write(block, true);
+        match timeout(LONGEST_WRITE, &mut write).await {
+            Ok(written) => written,
+            Err(_) => {
+                self.store.health.report_journal(Some(format!("the disk has not answered for {LONGEST_WRITE:?}")));
+                write.await
+            }
+        }
+    }
+
     pub async fn run(self, stop: CancellationToken) {
         let mut block = Block::default();
         while stop.run_until_cancelled(self.outbox.filled()).await.is_some() {
@@ -39,7 +54,7 @@ impl Scribe {
             let flushes = self.outbox.take(&mut block);
             // Raft cannot take an entry back, so the block is written until that works.
             let (next, bytes) = loop {
-                let Ok(written) = self.journal.write(block, true).await else { return };
+                let Ok(written) = self.write(block).await else { return };
                 let (bytes, next) = (written.report(&self.store), written.next);
                 block = written.block;
                 match bytes {

@@ -94,7 +94,9 @@ impl Warden {
 
     /// Returns once the gates know a group's members of this moment, if it reads a topic that has grown.
     pub async fn refresh_for(&self, node: &Node, group: &str) -> Result<(), ErrorCode> {
-        let topics = node.cluster.grown_topics();
+        let mut topics = node.cluster.grown_topics();
+        // The controller's bulletin can be ahead of this node's metadata.
+        topics.extend(self.views.topics().into_iter().filter_map(|id| node.cluster.topic_by_id(id)));
         let reads_any = |coordinator: &mut ordlog_coordinator::Coordinator, _| {
             let consumers = coordinator.consumers().find(|consumers| consumers.group == *group);
             consumers.is_some_and(|it| topics.iter().any(|topic| it.subscriptions.includes(&topic.name)))

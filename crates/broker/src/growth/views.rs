@@ -58,6 +58,10 @@ impl Views {
         self.current.read().get(&topic).cloned()
     }
 
+    pub(super) fn topics(&self) -> Vec<Uuid> {
+        self.current.read().keys().copied().collect()
+    }
+
     /// False if a newer one has come first.
     pub(super) fn post(&self, node: &Node, Bulletin { serial, shards, topics }: Bulletin) -> bool {
         let mut state = self.state.lock();

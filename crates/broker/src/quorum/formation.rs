@@ -44,11 +44,11 @@ pub async fn enter(mut store: Store, settings: &Settings, peers: &Peers) -> Resu
                 continue;
             }
         };
-        let listed = settings.peers.clone();
+        let (listed, level) = (settings.peers.clone(), settings.command_level);
         let entered = spawn_blocking(move || {
             match cluster {
                 Some(cluster) => store.join(cluster, id),
-                None => store.found(id, &listed),
+                None => store.found(id, &listed, level),
             }
             .map(|()| store)
         });

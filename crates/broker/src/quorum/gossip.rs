@@ -32,6 +32,8 @@ pub struct Status {
     /// It is ready, is not stopping, and its disk is well.
     pub can_lead: bool,
     pub leads: BTreeMap<ShardId, Leadership>,
+    /// The members that a recovery of its folder has gone on without.
+    pub written_off: BTreeSet<MemberId>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -34,14 +34,18 @@ pub(super) async fn run(node: &Node, quorum: &Quorum, shard: ShardId) {
     loop {
         let number = group.elected().await;
         let mut term = Term { node, quorum, shard, number, entry: Entry::default(), tickets: Vec::new() };
+        // On a task of its own, so that it is not polled for every entry.
+        let mut lapse = AbortOnDropHandle::new(tokio::spawn(lapse(group.clone(), number)));
         // Once an entry of its own is applied, so is everything that any leader has acknowledged or left behind.
-        if !matches!(timeout(LEASE, term.write()).await, Ok(Ok(_))) {
-            let _ = timeout(HEARTBEAT / 16, group.deposed(number)).await;
+        let is_open = tokio::select! {
+            written = term.write() => written.is_ok(),
+            _ = &mut lapse => false,
+        };
+        if !is_open {
+            let _ = timeout(HEARTBEAT, group.deposed(number)).await;
             continue;
         }
         term.set_serving(true);
-        // On a task of its own, so that it is not polled for every entry.
-        let lapse = AbortOnDropHandle::new(tokio::spawn(lapse(group.clone(), number)));
         let heir = tokio::select! {
             biased;
             heir = term.serve() => heir.ok(),

@@ -25,7 +25,7 @@ pub(super) fn follow(cluster: &Cluster, quorum: &Quorum) {
     addresses.extend(settings.peers.clone().into_iter().filter(|(id, _)| is_listed(id)));
     addresses.remove(&settings.node_id);
     quorum.peers.set_addresses(addresses);
-    quorum.peers.set_retired(roster.retired.clone());
+    quorum.peers.set_retired(&roster.retired | cluster.store.written_off());
     quorum.peers.edit_card(|card| card.roster = roster.nodes.keys().copied().collect());
     cluster.proposals.raise_level(roster.level);
     if roster.retired.contains(&quorum.member) {
@@ -104,14 +104,22 @@ impl Quorum {
         Ok(())
     }
 
-    /// Whichever folder answers at a node's address is that node. An earlier one is retired.
+    /// Whichever folder answers at a node's address is that node. An earlier one is retired, but not while a shard
+    /// may need it: its disk may only be unmounted.
     fn register(&self, roster: &mut Roster) {
+        let is_every_shard_led = (0..).take(self.groups.len()).all(|shard| self.gossip.leader(shard).is_some());
         for status in roster.nodes.keys().filter_map(|&id| self.gossip.live(id)).collect::<Vec<_>>() {
             let id = node_of(status.member);
-            if roster.retired.contains(&status.member) {
+            for &lost in &status.written_off {
+                if roster.member(node_of(lost)) == Some(lost) {
+                    roster.replace_member(node_of(lost), None);
+                }
+            }
+            let is_replacement = roster.member(id).is_some_and(|member| member != status.member);
+            if roster.retired.contains(&status.member) || is_replacement && !is_every_shard_led {
                 continue;
             }
-            if roster.member(id).is_some_and(|member| member != status.member) {
+            if is_replacement {
                 tracing::warn!("node {id} is back with an empty data folder, and gets its replicas anew");
             }
             roster.replace_member(id, Some(status.member));

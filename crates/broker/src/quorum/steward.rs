@@ -95,6 +95,7 @@ pub(super) fn announce(cluster: &Cluster, quorum: &Quorum) {
         is_ready,
         can_lead: is_ready && !quorum.is_stopping.load(SeqCst) && cluster.store.health.fault().is_none(),
         leads: cluster.epochs().into_iter().map(describe).collect(),
+        written_off: cluster.store.written_off().clone(),
     });
 }
 

@@ -42,6 +42,11 @@ impl Settings {
             _ if !self.fsync => {
                 invalid("fsync", "off", "a node that forgets what it has promised can lose the cluster's data")
             }
+            _ if self.discard_damaged_journal => invalid(
+                "journal.discard.damaged",
+                "true",
+                "a node that forgets its votes can lose the cluster's data: start it with an empty folder instead",
+            ),
             _ if !self.peers.contains_key(&self.node_id) => invalid(
                 "peers",
                 &show_peers(self),

@@ -87,6 +87,17 @@ impl Shard {
         self.state.lock().metadata.apply(change)
     }
 
+    /// Like [`Self::force`], for partitions that may exist already.
+    pub fn force_partitions(&self, topic: Uuid, name: String, indexes: Vec<i32>) {
+        let settlement = Settlement { version: 0, topic, name, indexes: Some(indexes), growth: None };
+        let moment = Moment { term: 0, time_ms: 0, after_refusal: false };
+        let _ = self.settle(&mut self.state.lock().replicas, moment, settlement);
+    }
+
+    pub fn retire_transactional_producers(&self) {
+        self.state.lock().transactions.retire_producers();
+    }
+
     pub fn partition(&self, key: PartitionKey) -> Option<Arc<Partition>> {
         self.state.lock().replicas.get(&key).map(|replica| replica.partition.clone())
     }

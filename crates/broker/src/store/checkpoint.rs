@@ -1,7 +1,9 @@
 //! Takes checkpoints, which bound recovery and free journal files.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ordlog_replication::MemberId;
 use ordlog_replication::Stored;
 use ordlog_storage::checkpoint::Encoded;
 use ordlog_storage::journal::Position;
@@ -18,6 +20,7 @@ pub(super) struct Identity {
     pub journal_id: u64,
     /// Set once the folder belongs to a cluster. From then on its journal holds Raft's records.
     pub node_id: Option<i32>,
+    pub written_off: BTreeSet<MemberId>,
 }
 
 #[derive(Serialize, Deserialize)]

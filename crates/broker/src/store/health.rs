@@ -70,7 +70,7 @@ impl Health {
     }
 
     /// The journal needs no gate: its failures reach the requests that they concern.
-    pub fn report_journal(&self, fault: Option<&StorageError>) {
+    pub fn report_journal(&self, fault: Option<impl std::fmt::Display>) {
         if fault.is_some() {
             self.note_refusal();
         }

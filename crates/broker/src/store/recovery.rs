@@ -175,8 +175,12 @@ fn load_or_create(disk: &dyn Disk, folder: &Path) -> Result<Checkpoint, StartErr
         }
     }
     let random = Uuid::new_v4().as_u64_pair();
-    let identity =
-        Identity { cluster_id: URL_SAFE_NO_PAD.encode(Uuid::new_v4()), journal_id: random.0 ^ random.1, node_id: None };
+    let identity = Identity {
+        cluster_id: URL_SAFE_NO_PAD.encode(Uuid::new_v4()),
+        journal_id: random.0 ^ random.1,
+        node_id: None,
+        written_off: [].into(),
+    };
     let first = Checkpoint {
         identity,
         journal: Position::default(),

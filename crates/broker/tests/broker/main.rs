@@ -26,6 +26,7 @@ mod admin_configs;
 mod bad_requests;
 mod cluster;
 mod compaction;
+mod differential;
 mod disk_faults;
 mod fetch;
 mod fetch_sessions;

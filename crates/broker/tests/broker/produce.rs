@@ -9,7 +9,7 @@ use crate::group::{COMMIT, Group, Member, commit_outcome};
 use crate::records::{self, builder, filler, timed, values, with_header};
 use crate::server::Server;
 use crate::topic::{FETCH, PRODUCE, Topic, fetched, produced};
-use crate::wire::{encode, eventually, now_ms, text};
+use crate::wire::{encode, eventually, now_ms};
 
 const HOUR_MS: i64 = 3_600_000;
 

@@ -90,7 +90,7 @@ fn a_transaction_that_times_out_is_aborted() {
     let (topic, mut producer) = (Topic::create(wire, 1, &[]), Transactor::init(wire, "id", true, 1000).unwrap());
     producer.send(wire, &topic, 0, "k", "abandoned").unwrap();
     await_stable(wire, &topic);
-    assert_eq!((producer.end(wire, true), read_committed(wire, &topic, 0, 0, ALL)), (Err(InvalidTxnState), vec![]));
+    assert_eq!((producer.end(wire, true), read_committed(wire, &topic, 0, 0, ALL)), (Err(ProducerFenced), vec![]));
 }
 
 #[test]

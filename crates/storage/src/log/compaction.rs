@@ -135,7 +135,7 @@ impl Log {
     }
 
     fn due_for_compaction(&self, policy: &CompactionPolicy, now_ms: i64) -> Option<(Vec<Segment>, Cleanings)> {
-        let manifest = &mut self.state.lock().manifest;
+        let manifest = &mut Some(self.state.lock()).filter(|state| !state.is_being_copied())?.manifest;
         let is_overdue = |segment: &Segment| now_ms.saturating_sub(segment.first_append_ms) > policy.max_lag_ms;
         if let Some(active) = manifest.segments.last_mut() {
             active.sealed |= is_overdue(active);

@@ -3,6 +3,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ordlog_protocol::batch;
@@ -15,6 +16,7 @@ use super::{Aborted, Bounds, Limit, Log, Manifest, State};
 use crate::{Damage, IoContext, StorageError};
 
 const EXCERPT_BYTES: usize = 1 << 20;
+const LONGEST_GAP_BETWEEN_EXCERPTS: Duration = Duration::from_secs(3);
 
 /// What one replica reads for another.
 #[derive(Serialize, Deserialize)]
@@ -68,6 +70,7 @@ impl Copy {
 impl Log {
     /// `None` if this log does not reach that far.
     pub fn excerpt(&self, wanted: Range<i64>) -> Result<Option<Excerpt>, StorageError> {
+        self.state.lock().excerpted = Some(Instant::now());
         loop {
             let Bounds { start, end, .. } = self.bounds();
             if end < wanted.end {
@@ -231,6 +234,11 @@ impl Log {
 }
 
 impl State {
+    /// A copy has to start again if compaction drops a tombstone or an abort meanwhile.
+    pub(super) fn is_being_copied(&self) -> bool {
+        self.excerpted.is_some_and(|last| last.elapsed() < LONGEST_GAP_BETWEEN_EXCERPTS)
+    }
+
     fn discard_segments(&mut self) {
         self.replaced.extend(self.manifest.segments.drain(..).map(|segment| segment.files));
         self.replacements += 1;

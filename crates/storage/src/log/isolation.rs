@@ -77,12 +77,17 @@ impl Log {
 
     /// For a read from `offset` that comes after this call. `None` if transactions hide nothing at this moment.
     pub fn committed_view(&self, offset: i64) -> Option<CommittedView> {
+        self.committed_view_past(offset, offset)
+    }
+
+    /// One that reaches beyond `past`, if the stable offset does.
+    pub fn committed_view_past(&self, offset: i64, past: i64) -> Option<CommittedView> {
         let manifest = &self.state.lock().manifest;
         let later = manifest.isolation.with_markers_in(offset..i64::MAX);
         if later.is_empty() && manifest.isolation.first_open.is_none() {
             return None;
         }
-        let last = later.iter().skip(MOST_LISTED).position(|aborted| aborted.stable_after > offset);
+        let last = later.iter().skip(MOST_LISTED).position(|aborted| aborted.stable_after > past);
         let listed = last.map_or(later, |last| &later[..=MOST_LISTED + last]);
         let below = last.and(listed.last()).map_or(manifest.stable_offset(), |last| last.stable_after);
         let mut aborted: Vec<_> = listed.iter().copied().filter(|aborted| aborted.first_offset < below).collect();

@@ -72,6 +72,8 @@ struct State {
     replaced: Vec<SegmentFiles>,
     /// How often another replica's records have taken the place of these.
     replacements: u64,
+    /// When another replica last copied from this one.
+    excerpted: Option<std::time::Instant>,
     closed: bool,
 }
 

@@ -94,8 +94,9 @@ fn read_committed(
     read: impl Fn(&Partition, i64, Limit) -> Option<Result<Read, ErrorCode>>,
     aborted: &mut Vec<Aborted>,
 ) -> Option<Result<Read, ErrorCode>> {
+    let mut past = want.offset;
     loop {
-        let view = partition.log.committed_view(want.offset);
+        let view = partition.log.committed_view_past(want.offset, past);
         let below = view.as_ref().map_or(i64::MAX, |view| view.below);
         let found = read_through_gate(partition, want, Limit { below, ..limit }, &read)?;
         let Ok(Read { bounds, batches }) = &found else { return Some(found) };
@@ -104,6 +105,10 @@ fn read_committed(
             // A transaction has begun during the read, or the one that held it back has ended.
             None if is_served && partition.log.committed_view(want.offset).is_some() => {}
             Some(_) if below <= want.offset && want.offset < bounds.stable => {}
+            // Compaction may have left nothing below the view's end.
+            Some(_) if !is_served && limit.at_least_one && past < below && below < bounds.stable => {
+                past = bounds.stable
+            }
             view => {
                 *aborted = view.filter(|_| is_served).map(|view| view.aborted).unwrap_or_default();
                 return Some(found);

@@ -18,7 +18,8 @@ pub async fn enlist(client: &Client<'_>, id: Option<&str>, checked: &mut Checked
     let mut asked = None;
     // A request has one transactional id, and so one producer.
     if let Some((&(producer, ..), id)) = unknown.first().zip(id) {
-        let partitions = unknown.iter().filter(|(sender, ..)| *sender == producer).map(|&(_, target, _)| target).collect();
+        let partitions =
+            unknown.iter().filter(|(sender, ..)| *sender == producer).map(|&(_, target, _)| target).collect();
         let enlistment =
             Enlistment { id: id.to_owned(), producer, partitions, adds: client.version >= FIRST_VERSION_THAT_ADDS };
         asked = Some((

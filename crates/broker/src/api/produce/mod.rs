@@ -61,10 +61,11 @@ pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(
     // Under `acks=0` nothing is retried, so nothing is reordered.
     let sender = Sender { client_id: &client.id, host: &client.host, is_pipelining: client.is_pipelining && acks != 0 };
     checked.topics.iter().for_each(|sent| client.watch.note(&sent.topic, &sent.glimpse, &sender, now_ms));
-    follow_growth(client, &mut checked, acks).await;
     if checked.is_transactional {
         Box::pin(enlist::enlist(client, transactional_id.as_ref().map(|id| id.as_str()), &mut checked)).await;
     }
+    // Last, as holds that were made before a long wait might be passed by now.
+    follow_growth(client, &mut checked, acks).await;
     let receipt = match checked.needs_every_replica {
         true => cluster.proposals.propose_to_every_replica(checked.commands.into_iter()),
         false => cluster.proposals.propose_all(checked.commands.into_iter()),

@@ -181,3 +181,24 @@ fn one_survivor_recovers_the_cluster_and_the_lost_folders_stay_out() {
     assert_eq!(topic.values(&mut nodes.connect(nodes.reach.leader(&topic, 0))), ["kept", "new"]);
     nodes.assert_replicas_equal(&topic, 3);
 }
+
+#[test]
+fn two_of_five_recover_every_shard_even_one_that_lost_all_its_replicas() {
+    let mut nodes = Nodes::stopped(5, &[]);
+    nodes.start_all();
+    let partitions = nodes.report(1).shards.len() as i32;
+    let topic = Topic::create_anywhere(&mut nodes.connect(1), "events", partitions, &[]);
+    (0..partitions).for_each(|index| _ = nodes.reach.produce(&topic, index, &values(&["old"])));
+    let lost = BTreeSet::from_iter(nodes.report(1).shards[1].placed.clone());
+    let left: Vec<_> = (1..=5).filter(|node| !lost.contains(node)).collect();
+    (1..=5).for_each(|node| nodes.stop(node).unwrap());
+
+    let fates: Vec<_> = left.iter().map(|&node| recover(&nodes.folder(node), &lost, true).unwrap()).collect();
+    assert_eq!([&fates[0][1].salvage, &fates[1][1].salvage], [&Salvage::Anew, &Salvage::OnNode(left[0])]);
+    lost.iter().for_each(|&node| nodes.wipe(node));
+    nodes.start_all();
+    let ends: BTreeSet<_> =
+        (0..partitions).map(|index| nodes.reach.produce(&topic, index, &values(&["new"]))).collect();
+    assert_eq!(ends, [0, 1].into());
+    Topic::create_anywhere(&mut nodes.connect(1), "later", partitions, &[]);
+}

@@ -38,7 +38,7 @@ impl Recover {
                 note(format!("{damage}. Everything in the journal from there on will be lost too."));
                 Vec::new()
             }
-            Ok(shards) if shards.iter().all(|shard| shard.salvage != Salvage::Here) => {
+            Ok(shards) if shards.iter().all(|shard| !shard.salvage.is_here()) => {
                 return refuse("no shard needs to go on from this node: each has a majority left, or another heir");
             }
             shards => shards?,
@@ -58,6 +58,7 @@ fn plan(shards: &[Recovered]) -> Table<4> {
         let fate = match salvage {
             Salvage::Intact => "has a majority".to_owned(),
             Salvage::Here => "goes on from here".to_owned(),
+            Salvage::Anew => "has lost every replica, and starts again here, empty".to_owned(),
             Salvage::OnNode(node) => format!("goes on from node {node}"),
             Salvage::NotHere => "has no replica here".to_owned(),
         };
