@@ -4,8 +4,9 @@ import json
 import re
 
 import pytest
+from confluent_kafka import Producer
 
-from harness import Record, await_value
+from harness import Record, await_value, unique
 
 
 def settings_in(described):
@@ -72,3 +73,17 @@ def test_kcat_lists_the_broker_and_its_leaders(broker):
     leaders = {each["partition"]: each["leader"] for each in metadata["topics"][0]["partitions"]}
     assert leaders.keys() == {0, 1}
     assert set(leaders.values()) <= addresses.keys()
+
+
+def test_transactions_lists_and_describes_an_open_one(broker):
+    topic, name = broker.admin.create(1), unique("payouts")
+    producer = Producer({"bootstrap.servers": broker.address, "transactional.id": name})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic, "open")
+    producer.flush()
+    assert re.search(rf"^{name}\s.*\sOngoing", broker.tool("transactions", "list"), re.MULTILINE)
+    assert re.search(rf"Ongoing\s.*\s{topic}-0", broker.tool("transactions", f"describe --transactional-id {name}"))
+    producers = broker.tool("transactions", f"describe-producers --topic {topic} --partition 0")
+    assert dict(zip(*map(str.split, producers.splitlines()), strict=True))["CurrentTransactionStartOffset"] == "0"
+    producer.abort_transaction()

@@ -27,6 +27,7 @@ pub fn runtime() -> std::io::Result<Runtime> {
 
 /// A running broker. Dropping it stops it in the background; [`Broker::stop`] also waits.
 pub struct Broker {
+    node_id: i32,
     address: SocketAddr,
     endpoint: Endpoint,
     running: JoinHandle<Result<(), StopError>>,
@@ -61,6 +62,7 @@ impl Broker {
         settings.check()?;
         let (listener, address) = net::bind(&settings.listen).await?;
         let endpoint = Endpoint::advertised(&settings, address, (Ipv4Addr::LOCALHOST, address.port()).into());
+        let node_id = settings.node_id;
         let mut engine = Engine::start(settings, disk, address).await?;
         let node = engine.open().await?;
         let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
@@ -75,7 +77,11 @@ impl Broker {
             let (outcome, ()) = tokio::join!(run, net::serve(node, listener, address, close.clone()));
             outcome.and(engine.stop(temporary).await)
         });
-        Ok(Self { address, endpoint, running, stop: stop.drop_guard(), ended })
+        Ok(Self { node_id, address, endpoint, running, stop: stop.drop_guard(), ended })
+    }
+
+    pub fn node_id(&self) -> i32 {
+        self.node_id
     }
 
     /// The address that it listens on.

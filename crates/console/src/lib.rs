@@ -83,7 +83,8 @@ impl Console {
     }
 
     /// Shows the broker that listens on `address`, whether or not this machine can reach the one that it advertises.
-    pub fn show_local(&self, address: SocketAddr, advertised: String) {
+    pub fn show_local(&self, node_id: i32, address: SocketAddr, advertised: String) {
+        self.monitor.own_node.get_or_init(|| node_id);
         let (address, monitor) = (reachable(address).to_string(), self.monitor.clone());
         let config =
             Config::new(&address).address_map(vec![(advertised, address)]).client_id(Some("ordlog.console".into()));

@@ -25,6 +25,8 @@ const DIAGNOSING: Pace = Pace { least: Duration::from_secs(8), times: 10 };
 
 pub struct Monitor {
     client: OnceLock<Client>,
+    /// The node that serves this console. A probe must not take it out of service for another's disk.
+    pub own_node: OnceLock<i32>,
     view: Cached<View>,
     diagnosis: Cached<Report>,
     pub past: Mutex<Past>,
@@ -42,8 +44,8 @@ pub struct View {
 
 impl Default for Monitor {
     fn default() -> Self {
-        let (client, view, diagnosis, past) = Default::default();
-        Self { client, view, diagnosis, past, readers: Semaphore::new(4) }
+        let (client, own_node, view, diagnosis, past) = Default::default();
+        Self { client, own_node, view, diagnosis, past, readers: Semaphore::new(4) }
     }
 }
 
@@ -63,7 +65,9 @@ impl Monitor {
     pub async fn check_ready(&self) -> Result<(), Refusal> {
         let unready = |cause: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.into());
         let nodes = self.client()?.admin().nodes().await.map_err(|_| unready("the cluster does not answer"))?;
-        nodes.into_iter().flatten().find_map(|node| node.fault).map_or(Ok(()), |fault| Err(unready(&fault)))
+        let mut nodes =
+            nodes.into_iter().flatten().filter(|node| self.own_node.get().is_none_or(|&own| own == node.id));
+        nodes.find_map(|node| node.fault).map_or(Ok(()), |fault| Err(unready(&fault)))
     }
 
     pub async fn fresh_view(&self) -> Result<Arc<View>, Refusal> {

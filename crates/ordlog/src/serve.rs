@@ -205,7 +205,7 @@ async fn serve(settings: Settings, nodes: Option<u16>, console: Option<Console>)
     };
     let addresses: Vec<_> = running.brokers().iter().map(|broker| broker.address().to_string()).collect();
     if let Some((console, broker)) = console.as_ref().zip(running.brokers().first()) {
-        console.show_local(broker.address(), broker.bootstrap_servers());
+        console.show_local(broker.node_id(), broker.address(), broker.bootstrap_servers());
     }
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(

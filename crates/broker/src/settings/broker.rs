@@ -75,7 +75,7 @@ pub(super) static BROKER_SETTINGS: &[BrokerSetting] = &[
     },
     BrokerSetting {
         names: &["peers"], kind: Kind::List, doc: "The nodes of the cluster, each as ID=HOST:PORT.",
-        get: |settings| Some(cluster::show_peers(settings)), set: cluster::set_peers,
+        get: |settings| Some(cluster::show_peers(settings)).filter(|peers| !peers.is_empty()), set: cluster::set_peers,
     },
     BrokerSetting {
         names: &["peer.listen"], kind: Kind::Text, doc: "The address on which other nodes are accepted.",

@@ -202,3 +202,28 @@ fn two_of_five_recover_every_shard_even_one_that_lost_all_its_replicas() {
     assert_eq!(ends, [0, 1].into());
     Topic::create_anywhere(&mut nodes.connect(1), "later", partitions, &[]);
 }
+
+#[test]
+fn empty_folders_do_not_displace_those_that_a_majority_needs() {
+    let mut nodes = Nodes::stopped(5, &[]);
+    nodes.start_all();
+    let topic = Topic::create_anywhere(&mut nodes.connect(1), "events", 12, &[]);
+    (0..12).for_each(|index| _ = nodes.reach.produce(&topic, index, &values(&["kept"])));
+    let shards = nodes.report(1).shards;
+    let unmounted: Vec<_> = (1..=5).filter(|node| !shards[0].placed.contains(node)).collect();
+    assert!(shards.iter().any(|shard| unmounted.iter().all(|node| shard.placed.contains(node))));
+    unmounted.iter().for_each(|&node| nodes.stop(node).unwrap());
+    let controller = shards[0].placed[0];
+    eventually("a shard has no leader", || nodes.report(controller).shards.iter().any(|shard| shard.leader.is_none()));
+
+    for &node in &unmounted {
+        let mut settings = nodes.settings(node);
+        settings.data_dir.set_extension("empty");
+        nodes.launch_with(settings);
+    }
+    let are_heard = || nodes.report(controller).nodes.iter().all(|node| node.address.is_some());
+    eventually("the empty folders have answered", are_heard);
+    unmounted.iter().for_each(|&node| nodes.launch(node));
+    nodes.start_all();
+    (0..12).for_each(|index| assert_eq!(nodes.reach.produce(&topic, index, &values(&["more"])), 1));
+}

@@ -1,3 +1,6 @@
+use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
+
 use ordlog_protocol::batch::{self, BatchBuilder, Producer};
 use ordlog_protocol::compression::Codec;
 use ordlog_protocol::messages::*;
@@ -6,8 +9,8 @@ use super::world::{World, show};
 use crate::records::with_header;
 use crate::wire::text;
 
-/// Long ago, so that the markers' times cannot be found in place of a record's.
-const TIME: i64 = 1_700_000_000_000;
+/// Before the markers' times, which must not be found in place of a record's, and within retention.
+static TIME: LazyLock<i64> = LazyLock::new(|| UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 3_600_000);
 
 pub fn produce(world: &mut World, version: i16) -> String {
     let ((name, id), index, kind): ((TopicName, _), _, _) = (world.topic(), world.partition(), world.random.u8(..3));
@@ -23,7 +26,7 @@ pub fn produce(world: &mut World, version: i16) -> String {
     let mut builder = BatchBuilder::with_capacity(0);
     for _ in 0..count {
         builder.push(
-            TIME + world.random.i64(0..100),
+            *TIME + world.random.i64(0..100),
             world.mostly(Some(b"key"), &[None]).map(|key| &key[..]),
             Some(b"value"),
         );
@@ -89,7 +92,7 @@ pub fn list_offsets(world: &mut World, version: i16) -> String {
     let partition = list_offsets_request::ListOffsetsPartition::default()
         .with_partition_index(world.partition())
         .with_current_leader_epoch(if version >= 4 { world.mostly(-1, &[0, 1]) } else { -1 })
-        .with_timestamp(world.any(&[-1, -1, -2, -3, -4, -5, 0, TIME + 50, i64::MAX]));
+        .with_timestamp(world.any(&[-1, -1, -2, -3, -4, -5, 0, *TIME + 50, i64::MAX]));
     let topic =
         list_offsets_request::ListOffsetsTopic::default().with_name(world.topic().0).with_partitions(vec![partition]);
     let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
@@ -99,7 +102,7 @@ pub fn list_offsets(world: &mut World, version: i16) -> String {
         .topics
         .iter_mut()
         .flat_map(|topic| &mut topic.partitions)
-        .for_each(|it| it.timestamp = it.timestamp.min(TIME + 100));
+        .for_each(|it| it.timestamp = it.timestamp.min(*TIME + 100));
     show(reply)
 }
 
