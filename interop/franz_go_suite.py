@@ -44,6 +44,8 @@ def run_test(name: str, sources: Path, cluster: Cluster, options: argparse.Names
     if options.records:
         variables["KGO_TEST_RECORDS"] = str(options.records)
     command = [*MORTAL, str(TESTS), "-test.v", f"-test.run=^{name}$", f"-test.timeout={options.timeout}s"]
+    # It looks at whether the broker has KIP-848 before any test of its process has asked.
+    command += ["-test.count=2"] * (name == "TestGroupSimple")
     log = cluster.folder / f"{name}.log"
     with log.open("wb") as file:
         done = subprocess.run(command, cwd=sources, env=os.environ | variables, stdout=file, stderr=file, check=False)

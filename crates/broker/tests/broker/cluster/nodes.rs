@@ -91,6 +91,7 @@ impl Nodes {
 
     /// Does not wait until it serves.
     pub fn launch_with(&mut self, settings: Settings) {
+        self.running.remove(&settings.node_id);
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name(&self.thread_name).enable_all().build();
         let (runtime, node) = (runtime.unwrap(), settings.node_id);
         let starting = Some(runtime.spawn(Broker::start_on(settings, self.disk(node))));

@@ -96,8 +96,8 @@ fn replies_differ_from_kafkas_only_as_documented() {
             *count += 1;
             let [ours, theirs] = worlds.each_mut().map(|world| step(world, version));
             let differences = fields::compare(&ours, &theirs);
-            if std::env::var("SHOWN_SEED").is_ok_and(|shown| shown == seed.to_string()) {
-                println!("version {version}: {}\n    {differences:?}", worlds[0].last);
+            if std::env::var("SHOWN_SEEDS").is_ok_and(|shown| shown.split(',').any(|it| it == seed.to_string())) {
+                println!("seed {seed}, version {version}: {differences:?} {}", worlds[0].last);
             }
             for difference in &differences {
                 found
