@@ -6,7 +6,8 @@ import re
 import pytest
 from confluent_kafka import Producer
 
-from harness import Record, await_value, unique
+from harness import Record, await_value
+from harness.processes import unique
 
 
 def settings_in(described):

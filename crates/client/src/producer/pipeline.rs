@@ -129,7 +129,10 @@ impl Pipeline {
         let Some(attempt) = self.attempt(ticket) else { return };
         attempt.maybe_written |= sent && !error.code().is_some_and(precedes_append);
         // The broker looks for an earlier copy first, and will refuse any that is still on its way.
-        if oldest && attempt.is_stale(&error) && attempt.producer != Producer::ANONYMOUS {
+        let is_unknown_there = error.code() == Some(ErrorCode::OutOfOrderSequenceNumber)
+            && !attempt.producer.transactional
+            && now < attempt.batch.created + MEMORY;
+        if oldest && (attempt.is_stale(&error) || is_unknown_there) && attempt.producer != Producer::ANONYMOUS {
             attempt.maybe_written = false;
         }
         let pause = backoff_after(config, attempt.tries, &error);

@@ -66,7 +66,9 @@ async fn keys_stay_in_order(protocol: GroupProtocol, counts: &[i32]) {
         Vec::from_iter(counts.iter().map(|&count| (count, 0)))
     );
     // Its first automatic commit tells the broker that no timer may open the gate.
-    let gate = async || admin.growths(None).await.unwrap().unwrap().remove(0).growths.remove(0).groups.remove(0).gate;
+    let gate = async || {
+        admin.growths(Some(rig.topic.name())).await.unwrap().unwrap().remove(0).growths.remove(0).groups.remove(0).gate
+    };
     eventually(async || matches!(gate().await, GroupGate::Undrained { .. })).await;
 
     let (mut read, mut versions, mut left) = (Places::new(), BTreeMap::new(), written.values().flatten().count());
