@@ -88,7 +88,9 @@ class Broker(Cluster):
 
     def tool(self, name: str, arguments: str, stdin: str = "") -> str:
         """Runs one of Kafka's command-line tools. The arguments are split at spaces."""
-        return output(KAFKA, name, *arguments.split(), "--bootstrap-server", self.address, stdin=stdin)
+        own, server = arguments.split(), ["--bootstrap-server", self.address]
+        # One tool wants the server before its subcommand, and another after it.
+        return output(KAFKA, name, *(server + own if name == "transactions" else own + server), stdin=stdin)
 
     def failing_tool(self, name: str, arguments: str) -> str:
         """All that a tool prints. Its exit status does not tell whether the broker refused."""

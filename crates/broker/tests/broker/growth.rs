@@ -15,9 +15,9 @@ use crate::topic::{FETCH, PRODUCE, Topic, fetched, new_producer_id, produced};
 use crate::wire::{Wire, outcome, text};
 
 /// No growth of such a topic is a multiple, so none waits for stragglers.
-const CUSTOM: &[(&str, &str)] = &[("key.partitioner", "custom")];
+pub const CUSTOM: &[(&str, &str)] = &[("key.partitioner", "custom")];
 
-fn grow(wire: &mut Wire, topic: &Topic, count: i32) -> Result<(), (ErrorCode, String)> {
+pub fn grow(wire: &mut Wire, topic: &Topic, count: i32) -> Result<(), (ErrorCode, String)> {
     let wanted = CreatePartitionsTopic::default().with_name(text(&topic.name)).with_count(count).with_assignments(None);
     let result = wire.call(3, &CreatePartitionsRequest::default().with_topics(vec![wanted])).results.remove(0);
     outcome(result.error_code).map_err(|code| (code, result.error_message.unwrap().to_string()))
@@ -42,7 +42,7 @@ fn gate(wire: &mut Wire, topic: &Topic, group: &Group) -> GroupGate {
     growth.groups.into_iter().find(|each| *group.id == *each.group).unwrap().gate
 }
 
-fn commit(wire: &mut Wire, group: &Group, member: &Member, topic: &Topic, partition: i32, offset: i64) {
+pub fn commit(wire: &mut Wire, group: &Group, member: &Member, topic: &Topic, partition: i32, offset: i64) {
     let mut request = group.commit_request(member, topic, offset);
     request.topics[0].partitions[0].partition_index = partition;
     assert_eq!(commit_outcome(&wire.call(COMMIT, &request)), Ok(()));

@@ -4,6 +4,7 @@ mod links;
 mod nodes;
 
 mod catching_up;
+mod growth;
 mod leaders;
 mod membership;
 mod simulation;

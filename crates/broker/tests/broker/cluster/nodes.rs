@@ -145,6 +145,10 @@ impl Nodes {
         }
     }
 
+    pub fn crash(&mut self, node: i32) {
+        self.running.remove(&node);
+    }
+
     pub fn wipe(&self, node: i32) {
         std::fs::remove_dir_all(self.folder(node)).unwrap();
     }

@@ -117,3 +117,17 @@ fn sequences_that_may_still_be_on_their_way_are_never_used_again() {
     assert!(stage.send().is_empty() && stage.buffer.transaction.as_ref().unwrap().doom.is_some());
     assert!(deliveries.iter().all(|delivery| matches!(delivery.result(), Some(Err(_)))));
 }
+
+#[test]
+fn outside_a_transaction_a_batch_that_the_next_leader_lacks_starts_a_new_epoch() {
+    let (mut stage, identity) = (Stage::new(), Producer { transactional: false, ..IDENTITY });
+    (stage.buffer.transaction, stage.dispatcher) = (None, Dispatcher::new(&stage.config));
+    stage.dispatcher.identity = Ok(identity);
+    stage.enqueue(None);
+    for code in [ErrorCode::NotLeaderOrFollower, ErrorCode::OutOfOrderSequenceNumber] {
+        let parcel = stage.send()[0];
+        stage.answer(parcel, Err(Error::refused("topic", code)));
+        stage.grow(1);
+    }
+    assert_eq!(stage.send_one(), (0, Producer { epoch: identity.epoch + 1, ..identity }));
+}
