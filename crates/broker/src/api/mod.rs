@@ -25,6 +25,7 @@ use ordlog_storage::StorageError;
 
 pub use client::Client;
 pub use forward::answer_forwarded;
+pub use produce::Setback;
 
 use crate::commit::{Outcomes, Receipt};
 use crate::net::{Fault, Outbox};
@@ -109,11 +110,17 @@ enum Draft {
 }
 
 impl Pending {
-    pub fn reply(self, outcomes: Outcomes, outbox: &mut Outbox, counters: &Counters) -> Result<(), Fault> {
+    pub fn reply(
+        self,
+        outcomes: Outcomes,
+        outbox: &mut Outbox,
+        counters: &Counters,
+        setback: &mut Setback,
+    ) -> Result<(), Fault> {
         let (out, id, version) = (&mut outbox.buffer, self.correlation_id, self.version);
         match self.draft {
             Draft::Produce(draft) => {
-                if let Some(response) = draft.finish(outcomes, version, counters)? {
+                if let Some(response) = draft.finish(outcomes, version, counters, setback)? {
                     frame::encode_response(out, id, version, &response)?;
                 }
             }
@@ -123,6 +130,10 @@ impl Pending {
         }
         Ok(())
     }
+}
+
+pub fn is_commit(frame: &[u8]) -> bool {
+    matches!(frame::peek_api(frame), Ok((ApiKey::OffsetCommit, _)))
 }
 
 /// Whether the request goes to [`begin`] rather than to [`answer`].

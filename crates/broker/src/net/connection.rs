@@ -8,12 +8,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
+use tokio::io::{Interest, Ready};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 use super::inbox::{Inbox, PROGRESS_INTERVAL};
 use super::{Endpoint, Fault, Outbox};
-use crate::api::{self, Client, Pending};
+use crate::api::{self, Client, Pending, Setback};
 use crate::node::Node;
 use crate::watch::Counters;
 
@@ -25,6 +27,7 @@ struct Pipeline<'a> {
     counters: &'a Counters,
     requests: VecDeque<(Pending, usize)>,
     bytes: usize,
+    setback: Setback,
 }
 
 impl Pipeline<'_> {
@@ -40,7 +43,7 @@ impl Pipeline<'_> {
             && let Some((finished, size)) = self.requests.pop_front()
         {
             self.bytes -= size;
-            finished.reply(outcomes, outbox, counters)?;
+            finished.reply(outcomes, outbox, counters, &mut self.setback)?;
             progress = Poll::Ready(Ok(()));
         }
         progress
@@ -61,13 +64,17 @@ pub(super) async fn run(
     address: SocketAddr,
     endpoint: Endpoint,
 ) -> Result<(), Fault> {
-    let (mut pipeline, mut outbox) =
-        (Pipeline { counters: &node.cluster.store.counters, requests: VecDeque::new(), bytes: 0 }, Outbox::default());
+    let (requests, bytes, setback, mut outbox) = Default::default();
+    let mut pipeline = Pipeline { counters: &node.cluster.store.counters, requests, bytes, setback };
     let ended =
         converse(&mut Client::new(node, Some(stream), address, endpoint), stream, &mut pipeline, &mut outbox).await;
     // A bad request does not cost the ones before it their replies.
     outbox.flush(stream).await;
     ended.and(pipeline.drain(stream, &mut outbox).await)
+}
+
+fn has_hung_up(stream: &TcpStream) -> bool {
+    stream.ready(Interest::READABLE).now_or_never().is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed))
 }
 
 async fn converse(
@@ -86,6 +93,10 @@ async fn converse(
             && let Some(frame) = inbox.next_frame()?
         {
             let size = frame.len();
+            // A client that has given up may have committed further on another connection.
+            if api::is_commit(&frame) && has_hung_up(stream) {
+                return Ok(());
+            }
             if api::is_pipelined(&frame) {
                 client.is_pipelining = !pipeline.requests.is_empty();
                 pipeline.requests.push_back((api::begin(client, frame).await?, size));

@@ -204,3 +204,17 @@ fn a_restart_neither_expires_a_default_retention_nor_revives_an_expired_commit()
     await_expiry(wire, &topic);
     assert_eq!(lasting.committed(wire, &topic), 9);
 }
+
+#[test]
+fn a_commit_that_its_client_has_given_up_on_does_not_undo_a_later_one() {
+    let Some(server) = Server::ordlog(&[]) else { return };
+    let (wire, mut abandoned) = (&mut server.connect(), server.connect());
+    let topic = Topic::create(wire, 1, &[]);
+    let group = Group::reading(wire, &topic);
+    abandoned.send(crate::topic::FETCH, &topic.fetch_request(&[(0, 0)]).with_min_bytes(1).with_max_wait_ms(500));
+    abandoned.send(COMMIT, &group.commit_request(&Member::outsider(), &topic, 1));
+    abandoned.finish_sending();
+    group.commit(wire, &Member::outsider(), &topic, 2).unwrap();
+    while abandoned.receive_frame().is_some() {}
+    assert_eq!(group.committed(wire, &topic), 2);
+}

@@ -3,6 +3,7 @@
 
 mod check;
 mod enlist;
+mod setback;
 
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +13,7 @@ use ordlog_protocol::ErrorCode;
 use ordlog_protocol::compression::Inflater;
 use ordlog_protocol::messages::{ProduceRequest, ProduceResponse};
 
+pub use self::setback::Setback;
 use super::Client;
 use crate::clock;
 use crate::commit::{Outcomes, Receipt};
@@ -31,6 +33,7 @@ thread_local!(static INFLATER: RefCell<Inflater> = RefCell::default());
 pub struct Draft {
     response: ProduceResponse,
     acks: i16,
+    is_from_stock_client: bool,
 }
 
 pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(Receipt, Draft), Fault> {
@@ -70,7 +73,7 @@ pub async fn begin(client: &mut Client<'_>, request: ProduceRequest) -> Result<(
         true => cluster.proposals.propose_to_every_replica(checked.commands.into_iter()),
         false => cluster.proposals.propose_all(checked.commands.into_iter()),
     };
-    Ok((receipt, Draft { response: checked.response, acks }))
+    Ok((receipt, Draft { response: checked.response, acks, is_from_stock_client: client.is_ordlog != Some(true) }))
 }
 
 /// Shuts the gate ahead of stragglers, and nudges their producer: an error that makes it refresh its metadata.
@@ -106,6 +109,7 @@ impl Draft {
         outcomes: Outcomes,
         version: i16,
         counters: &Counters,
+        setback: &mut Setback,
     ) -> Result<Option<ProduceResponse>, Fault> {
         let mut outcomes = outcomes.into_iter();
         for partition in self.response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses) {
@@ -116,8 +120,9 @@ impl Draft {
                 Some(Err(error)) => (partition.error_code, partition.log_append_time_ms) = (error.code(), -1),
                 None => {}
             }
-            if partition.error_code != 0 {
+            if let Some(error) = ErrorCode::try_from_code(partition.error_code) {
                 counters.refused_batches.fetch_add(1, Relaxed);
+                partition.error_code = if self.is_from_stock_client { setback.explain(error) } else { error }.code();
             }
             match ErrorCode::try_from_code(partition.error_code) {
                 Some(error) if self.acks == 0 => {

@@ -133,3 +133,15 @@ fn a_node_that_stops_leaves_every_shard_with_a_leader() {
         nodes.start_all();
     }
 }
+
+#[test]
+fn a_batch_behind_one_that_was_turned_away_is_not_called_out_of_sequence() {
+    let nodes = Nodes::three(&[]);
+    let topic = Topic::create_anywhere(&mut nodes.connect(1), "events", 3, &[]);
+    let (leader, id) = (nodes.reach.leader(&topic, 0), new_producer_id(&mut nodes.connect(1)));
+    let elsewhere = (1..3).find(|&index| nodes.reach.leader(&topic, index) != leader).unwrap();
+    let (wire, gap) = (&mut nodes.connect(leader), sequenced(id, 0, 5, 1));
+    assert_eq!(topic.produce(wire, &gap), Err(OutOfOrderSequenceNumber));
+    assert_eq!(topic.produce_to(wire, elsewhere, &values(&["a"])), Err(NotLeaderOrFollower));
+    assert_eq!(topic.produce(wire, &gap), Err(NotLeaderOrFollower));
+}
