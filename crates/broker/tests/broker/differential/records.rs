@@ -79,11 +79,19 @@ pub fn fetch(world: &mut World, version: i16) -> String {
     }
     let mut reply = world.read(version, &request);
     for partition in reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
-        // Kafka may end with part of a batch, and its producer ids and markers' times are its own.
-        let whole = batch::batches(partition.records.as_deref().unwrap_or_default()).map_while(Result::ok);
-        let summary =
-            whole.map(|it| format!("{}+{}a{} ", it.header.base_offset, it.header.record_count, it.header.attributes));
-        partition.records = Some(summary.collect::<String>().into());
+        let (mut summary, mut records) = (String::new(), partition.records.take().unwrap_or_default());
+        loop {
+            // Kafka may end with part of a batch, and its producer ids and markers' times are its own.
+            let whole: Vec<_> = batch::batches(&records).map_while(Result::ok).map(|it| it.header).collect();
+            summary.extend(whole.iter().map(|it| format!("{}+{}a{} ", it.base_offset, it.record_count, it.attributes)));
+            // A read may stop where the file ends and the batches in memory begin.
+            let Some(last) = whole.last() else { break };
+            request.topics[0].partitions[0].fetch_offset = last.next_offset();
+            (request.session_id, request.session_epoch) = (0, -1);
+            records =
+                world.read(version, &request).responses.remove(0).partitions.remove(0).records.unwrap_or_default();
+        }
+        partition.records = Some(summary.into());
     }
     show(reply)
 }
