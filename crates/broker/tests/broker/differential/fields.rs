@@ -69,10 +69,11 @@ pub fn compare(ours: &str, theirs: &str) -> Vec<String> {
     let errors = |fields: &[(String, String)]| {
         Vec::from_iter(fields.iter().filter(|(path, _)| path.ends_with("error_code")).cloned())
     };
-    let [ours, theirs] = match errors(&ours).iter().zip(&errors(&theirs)).any(|(one, other)| one != other) {
-        true => [errors(&ours), errors(&theirs)],
-        false => [ours, theirs],
-    };
+    let [ours, theirs] =
+        match errors(&ours).iter().zip(&errors(&theirs)).any(|(one, other)| one.0 == other.0 && one.1 != other.1) {
+            true => [errors(&ours), errors(&theirs)],
+            false => [ours, theirs],
+        };
     for ((path, one), (_, other)) in ours.iter().zip(&theirs).filter(|(one, other)| one != other) {
         differences.push(format!("{path}: {one} / {other}"));
         if [one, other].iter().any(|value| value.starts_with("list") || *value == "some") {
