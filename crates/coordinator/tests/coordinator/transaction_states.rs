@@ -64,7 +64,7 @@ fn a_producer_whose_transaction_timed_out_cannot_commit_but_can_go_on() {
     rig.write_markers().unwrap();
     assert_eq!(
         (rig.end(producer, true, false), rig.end(producer, true, true)),
-        (Err(ProducerFenced), Err(InvalidTxnState))
+        (Err(ProducerFenced), Err(ProducerFenced))
     );
     let next = rig.init(Some(producer)).unwrap();
     assert_eq!((rig.init(Some(producer)), rig.add(next)), (Ok(next), Ok(next)));
