@@ -27,9 +27,9 @@ pub use client::Client;
 pub use forward::answer_forwarded;
 pub use produce::Setback;
 
+use crate::cluster::Cluster;
 use crate::commit::{Outcomes, Receipt};
 use crate::net::{Fault, Outbox};
-use crate::watch::Counters;
 
 /// Lists each API with its versions. A plain one also names its handler: `async fn(&Client, Request) -> Response`.
 macro_rules! apis {
@@ -114,13 +114,13 @@ impl Pending {
         self,
         outcomes: Outcomes,
         outbox: &mut Outbox,
-        counters: &Counters,
+        cluster: &Cluster,
         setback: &mut Setback,
     ) -> Result<(), Fault> {
         let (out, id, version) = (&mut outbox.buffer, self.correlation_id, self.version);
         match self.draft {
             Draft::Produce(draft) => {
-                if let Some(response) = draft.finish(outcomes, version, counters, setback)? {
+                if let Some(response) = draft.finish(outcomes, version, cluster, setback)? {
                     frame::encode_response(out, id, version, &response)?;
                 }
             }

@@ -16,15 +16,15 @@ use tokio::time::{Instant, sleep};
 use super::inbox::{Inbox, PROGRESS_INTERVAL};
 use super::{Endpoint, Fault, Outbox};
 use crate::api::{self, Client, Pending, Setback};
+use crate::cluster::Cluster;
 use crate::node::Node;
-use crate::watch::Counters;
 
 const MOST_REQUESTS_AHEAD: usize = 64;
 const MOST_BYTES_AHEAD: usize = 8 << 20;
 
 /// The requests whose commands are on their way, oldest first, with their sizes.
 struct Pipeline<'a> {
-    counters: &'a Counters,
+    cluster: &'a Cluster,
     requests: VecDeque<(Pending, usize)>,
     bytes: usize,
     setback: Setback,
@@ -37,13 +37,13 @@ impl Pipeline<'_> {
 
     /// Replies to the finished requests at the front. It is ready if there were any.
     fn poll_replies(&mut self, context: &mut Context, outbox: &mut Outbox) -> Poll<Result<(), Fault>> {
-        let counters = self.counters;
+        let cluster = self.cluster;
         let mut progress = Poll::Pending;
         while let Some(Poll::Ready(outcomes)) = self.requests.front().map(|(front, _)| front.receipt.poll(context))
             && let Some((finished, size)) = self.requests.pop_front()
         {
             self.bytes -= size;
-            finished.reply(outcomes, outbox, counters, &mut self.setback)?;
+            finished.reply(outcomes, outbox, cluster, &mut self.setback)?;
             progress = Poll::Ready(Ok(()));
         }
         progress
@@ -65,7 +65,7 @@ pub(super) async fn run(
     endpoint: Endpoint,
 ) -> Result<(), Fault> {
     let (requests, bytes, setback, mut outbox) = Default::default();
-    let mut pipeline = Pipeline { counters: &node.cluster.store.counters, requests, bytes, setback };
+    let mut pipeline = Pipeline { cluster: &node.cluster, requests, bytes, setback };
     let ended =
         converse(&mut Client::new(node, Some(stream), address, endpoint), stream, &mut pipeline, &mut outbox).await;
     // A bad request does not cost the ones before it their replies.

@@ -16,11 +16,11 @@ use ordlog_protocol::messages::{ProduceRequest, ProduceResponse};
 pub use self::setback::Setback;
 use super::Client;
 use crate::clock;
+use crate::cluster::Cluster;
 use crate::commit::{Outcomes, Receipt};
 use crate::growth::producers::hold_for_straggler;
 use crate::net::Fault;
 use crate::store::UNWRITTEN_BUDGET;
-use crate::watch::Counters;
 use crate::watch::producers::Sender;
 
 /// What one batch and one request may inflate to on a network thread. Larger ones would hold up other clients.
@@ -108,7 +108,7 @@ impl Draft {
         mut self,
         outcomes: Outcomes,
         version: i16,
-        counters: &Counters,
+        cluster: &Cluster,
         setback: &mut Setback,
     ) -> Result<Option<ProduceResponse>, Fault> {
         let mut outcomes = outcomes.into_iter();
@@ -121,8 +121,9 @@ impl Draft {
                 None => {}
             }
             if let Some(error) = ErrorCode::try_from_code(partition.error_code) {
-                counters.refused_batches.fetch_add(1, Relaxed);
-                partition.error_code = if self.is_from_stock_client { setback.explain(error) } else { error }.code();
+                cluster.store.counters.refused_batches.fetch_add(1, Relaxed);
+                partition.error_code =
+                    if self.is_from_stock_client { setback.explain(error, cluster) } else { error }.code();
             }
             match ErrorCode::try_from_code(partition.error_code) {
                 Some(error) if self.acks == 0 => {

@@ -141,7 +141,7 @@ fn a_batch_behind_one_that_was_turned_away_is_not_called_out_of_sequence() {
     let (leader, id) = (nodes.reach.leader(&topic, 0), new_producer_id(&mut nodes.connect(1)));
     let elsewhere = (1..3).find(|&index| nodes.reach.leader(&topic, index) != leader).unwrap();
     let (wire, gap) = (&mut nodes.connect(leader), sequenced(id, 0, 5, 1));
-    assert_eq!(topic.produce(wire, &gap), Err(OutOfOrderSequenceNumber));
+    eventually("the leader is no longer new", || topic.produce(wire, &gap) == Err(OutOfOrderSequenceNumber));
     assert_eq!(topic.produce_to(wire, elsewhere, &values(&["a"])), Err(NotLeaderOrFollower));
     assert_eq!(topic.produce(wire, &gap), Err(NotLeaderOrFollower));
 }
