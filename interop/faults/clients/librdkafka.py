@@ -32,7 +32,8 @@ def report_delivery(sent: Fields, error: KafkaError | None, stored: Message) -> 
 
 
 def produce(options: Fields) -> None:
-    producer = Producer(common_settings(options) | {"enable.idempotence": options["checkable"]})
+    # Its log then says why it has started a new epoch, which can repeat records.
+    producer = Producer(common_settings(options) | {"enable.idempotence": options["checkable"], "debug": "eos"})
     for line in sys.stdin:
         sent = json.loads(line)
         on_delivery = partial(report_delivery, sent)

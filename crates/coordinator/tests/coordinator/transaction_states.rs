@@ -139,3 +139,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn after_a_recovery_an_open_transaction_is_aborted_and_the_next_producer_gets_a_new_id() {
+    let mut rig = Rig::default();
+    let old = rig.init(None).unwrap();
+    rig.add(old).unwrap();
+    rig.state.retire_producers();
+    assert_eq!((rig.end(old, true, true), rig.init(None)), (Err(ProducerFenced), Err(ConcurrentTransactions)));
+    assert!(rig.write_markers().is_some_and(|marker| !marker.commits && marker.producer.epoch == i16::MAX));
+    assert!(rig.init(None).is_ok_and(|new| new.id != old.id && new.epoch == 0));
+}

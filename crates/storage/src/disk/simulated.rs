@@ -25,6 +25,7 @@ struct State {
     changes: u64,
     power_ends_at: u64,
     failing_syncs: Option<String>,
+    hangs: bool,
 }
 
 #[derive(Default, Clone)]
@@ -57,6 +58,7 @@ impl SimulatedDisk {
             changes: 0,
             power_ends_at: u64::MAX,
             failing_syncs: None,
+            hangs: false,
         })))
     }
 
@@ -111,6 +113,11 @@ impl SimulatedDisk {
     /// a second sync succeeds without writing them.
     pub fn fail_syncs(&self, part: Option<&str>) {
         self.0.lock().failing_syncs = part.map(str::to_owned);
+    }
+
+    /// While it is set, no sync returns.
+    pub fn hang_syncs(&self, hangs: bool) {
+        self.0.lock().hangs = hangs;
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
@@ -239,6 +246,9 @@ impl File for SimulatedFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        while self.disk.0.lock().hangs {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
         let mut state = self.disk.0.lock();
         let State { inodes, failing_syncs, random, .. } = state.change()?;
         let fails = failing_syncs.as_ref().is_some_and(|part| self.path.contains(part));

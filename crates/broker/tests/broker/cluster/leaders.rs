@@ -1,6 +1,7 @@
 //! What clients see of leaders and coordinators.
 
 use ordlog_protocol::ErrorCode::*;
+use ordlog_storage::disk::SimulatedDisk;
 
 use super::links::Fault;
 use super::nodes::Nodes;
@@ -144,4 +145,19 @@ fn a_batch_behind_one_that_was_turned_away_is_not_called_out_of_sequence() {
     eventually("the leader is no longer new", || topic.produce(wire, &gap) == Err(OutOfOrderSequenceNumber));
     assert_eq!(topic.produce_to(wire, elsewhere, &values(&["a"])), Err(NotLeaderOrFollower));
     assert_eq!(topic.produce(wire, &gap), Err(NotLeaderOrFollower));
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_hands_over() {
+    let mut nodes = Nodes::stopped(3, &[]);
+    nodes.disks = (1..=3).map(|node| (node, SimulatedDisk::new(0))).collect();
+    nodes.start_all();
+    let topic = Topic::create_anywhere(&mut nodes.connect(1), "events", 1, &[]);
+    let old = nodes.reach.leader(&topic, 0);
+    nodes.disks[&old].hang_syncs(true);
+    assert_eq!(nodes.reach.produce(&topic, 0, &sequenced(7, 0, 0, 1)), 0);
+    eventually("another node leads", || nodes.reach.leader(&topic, 0) != old);
+    assert_eq!(nodes.reach.produce(&topic, 0, &sequenced(7, 0, 1, 1)), 1);
+    nodes.disks[&old].hang_syncs(false);
+    nodes.await_settled();
 }
