@@ -218,7 +218,12 @@ impl Quorum {
                 Err(_) => gossip.lose(node),
             }
             gossip.state.write().tried.insert(node);
-            let _ = timeout(if was_up == Some(true) { PERIOD } else { PERIOD / 2 }, own_changes.changed()).await;
+            let is_up = was_up == Some(true);
+            tokio::select! {
+                _ = timeout(if is_up { PERIOD } else { PERIOD / 2 }, own_changes.changed()) => {}
+                // Clients ask for a dead leader's successor at once, and some not again for seconds.
+                Some(()) = self.peers.hung_up(node, Lane::Heartbeats), if is_up => {}
+            }
         }
         gossip.state.write().heard.remove(&node);
     }

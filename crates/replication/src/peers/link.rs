@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::wire::{Frame, Incoming, Message, Outgoing};
@@ -19,18 +20,24 @@ struct Shared {
     outgoing: Outgoing,
     /// The last call's number, and who waits. `None` once the connection has ended.
     calls: Mutex<Option<Calls>>,
+    ended: CancellationToken,
 }
 
 type Calls = (u64, HashMap<u64, oneshot::Sender<Frame>>);
 
 impl Link {
     pub fn new(stream: TcpStream) -> Self {
-        let shared = Arc::new(Shared { outgoing: Outgoing::default(), calls: Mutex::new(Some(Calls::default())) });
+        let (outgoing, ended) = Default::default();
+        let shared = Arc::new(Shared { outgoing, calls: Mutex::new(Some(Calls::default())), ended });
         Self { task: AbortOnDropHandle::new(tokio::spawn(shared.clone().run(stream))), shared }
     }
 
     pub fn is_open(&self) -> bool {
         self.shared.calls.lock().is_some()
+    }
+
+    pub async fn hung_up(&self) {
+        self.shared.ended.cancelled().await;
     }
 
     pub fn close(&self) {
@@ -70,5 +77,6 @@ impl Shared {
             _ = self.outgoing.write_to(writer) => {}
         }
         self.calls.lock().take();
+        self.ended.cancel();
     }
 }

@@ -118,6 +118,13 @@ impl Peers {
         Ok(self.dial(node, &*self.peer(node)?).await?.1)
     }
 
+    /// Waits until the node ends the connection that this lane has now.
+    pub async fn hung_up(&self, node: i32, lane: Lane) -> Option<()> {
+        let link = self.peer(node).ok()?.lanes[lane as usize].lock().await.clone()?;
+        link.hung_up().await;
+        Some(())
+    }
+
     /// Calls [`Service::answer`] on another node. After an error the call may have had its effect all the same.
     pub async fn call(&self, node: i32, lane: Lane, request: Message, patience: Duration) -> Result<Bytes, PeerError> {
         self.call_as(kind::OWNER, node, lane, request, patience).await
