@@ -1,7 +1,7 @@
 //! A running broker, as programs hold it.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
 
 use ordlog_storage::disk::{Disk, OsDisk};
 use tempfile::TempDir;
@@ -11,7 +11,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::engine::Engine;
 use crate::error::setup;
-use crate::net::{self, Endpoint};
+use crate::net::{self, Entrance};
+use crate::store::Store;
 use crate::{Settings, StartError, StopError};
 
 const DISK_READERS: usize = 32;
@@ -25,11 +26,20 @@ pub fn runtime() -> std::io::Result<Runtime> {
     builder.enable_all().max_blocking_threads(DISK_READERS).build()
 }
 
+/// A listener of a running broker.
+#[derive(Debug, Clone)]
+pub struct Port {
+    pub listener: String,
+    pub address: SocketAddr,
+    /// The `host:port` that its clients are told.
+    pub advertised: String,
+}
+
 /// A running broker. Dropping it stops it in the background; [`Broker::stop`] also waits.
 pub struct Broker {
     node_id: i32,
-    address: SocketAddr,
-    endpoint: Endpoint,
+    ports: Vec<Port>,
+    store: Weak<Store>,
     running: JoinHandle<Result<(), StopError>>,
     stop: DropGuard,
     ended: CancellationToken,
@@ -49,7 +59,8 @@ impl Broker {
     /// Like [`Broker::temporary`], with settings other than the folder and the address.
     pub async fn temporary_with(mut settings: Settings) -> Result<Self, StartError> {
         let folder = TempDir::with_prefix("ordlog-").map_err(setup)?;
-        (settings.data_dir, settings.listen) = (folder.path().to_owned(), "127.0.0.1:0".into());
+        settings.data_dir = folder.path().to_owned();
+        settings.listen_anywhere_here();
         Self::launch(settings, Arc::new(OsDisk), Some(folder)).await
     }
 
@@ -60,11 +71,21 @@ impl Broker {
 
     async fn launch(settings: Settings, disk: Arc<dyn Disk>, temporary: Option<TempDir>) -> Result<Self, StartError> {
         settings.check()?;
-        let (listener, address) = net::bind(&settings.listen).await?;
-        let endpoint = Endpoint::advertised(&settings, address, (Ipv4Addr::LOCALHOST, address.port()).into());
-        let node_id = settings.node_id;
-        let mut engine = Engine::start(settings, disk, address).await?;
+        let mut entrances = Vec::new();
+        for listener in &settings.listeners {
+            entrances.push(Entrance::open(&settings, listener).await?);
+        }
+        let port = |(_, entrance): &(_, Entrance)| {
+            let endpoint = entrance.endpoint_from_here();
+            Port { listener: endpoint.listener.to_string(), address: entrance.bound, advertised: endpoint.address() }
+        };
+        let (node_id, ports) = (settings.node_id, entrances.iter().map(port).collect());
+        // On all interfaces, it is the host by which other nodes reach this one.
+        let own = settings.peers.get(&node_id).and_then(|address| address.rsplit_once(':')).unwrap_or_default().0;
+        let endpoints = entrances.iter().map(|(_, entrance)| entrance.endpoint(own)).collect();
+        let mut engine = Engine::start(settings, disk, endpoints).await?;
         let node = engine.open().await?;
+        let store = Arc::downgrade(&node.cluster.store);
         let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
         let (stopped, ending) = (stop.clone(), ended.clone().drop_guard());
         let running = tokio::spawn(async move {
@@ -74,25 +95,35 @@ impl Broker {
                 close.cancel();
                 outcome
             };
-            let (outcome, ()) = tokio::join!(run, net::serve(node, listener, address, close.clone()));
+            let (outcome, ()) = tokio::join!(run, net::serve(node, entrances, close.clone()));
             outcome.and(engine.stop(temporary).await)
         });
-        Ok(Self { node_id, address, endpoint, running, stop: stop.drop_guard(), ended })
+        Ok(Self { node_id, ports, store, running, stop: stop.drop_guard(), ended })
     }
 
     pub fn node_id(&self) -> i32 {
         self.node_id
     }
 
-    /// The address that it listens on.
-    pub fn address(&self) -> SocketAddr {
-        self.address
+    /// In the order of [`Settings::listeners`].
+    pub fn ports(&self) -> &[Port] {
+        &self.ports
     }
 
-    /// The value for a client's `bootstrap.servers`.
+    /// The address of its first listener.
+    pub fn address(&self) -> SocketAddr {
+        self.ports[0].address
+    }
+
+    /// The value for a client's `bootstrap.servers`, on its first listener.
     pub fn bootstrap_servers(&self) -> String {
-        let Endpoint { host, port } = &self.endpoint;
-        crate::settings::join_address(host, port)
+        self.ports[0].advertised.clone()
+    }
+
+    /// A function that says why the broker turns producers away, whenever it does.
+    pub fn fault(&self) -> impl Fn() -> Option<String> + Send + Sync + use<> {
+        let store = self.store.clone();
+        move || store.upgrade().map_or(Some("it has stopped"), |store| store.health.fault()).map(Into::into)
     }
 
     /// Returns if it stops by itself, as a node does that has been removed. [`Broker::stop`] then says why.

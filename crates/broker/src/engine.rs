@@ -1,9 +1,8 @@
 //! Starts the store and all that writes to it in order, and stops them in the reverse.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ordlog_replication::{Card, Outbox, Peers};
+use ordlog_replication::{Card, Outbox, PeerTls, Peers};
 use ordlog_storage::disk::Disk;
 use ordlog_storage::journal::JournalWriter;
 use tempfile::TempDir;
@@ -16,7 +15,7 @@ use crate::cluster::Cluster;
 use crate::commit::{Committer, Scribe};
 use crate::error::setup;
 use crate::growth::Warden;
-use crate::net::{self, Endpoint, RequestMemory};
+use crate::net::{self, Endpoint, Memory};
 use crate::node::Node;
 use crate::quorum::{self, Quorum};
 use crate::store::{Sizes, Store};
@@ -34,8 +33,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// `address` is where clients will be accepted.
-    pub async fn start(settings: Settings, disk: Arc<dyn Disk>, address: SocketAddr) -> Result<Self, StartError> {
+    /// `endpoints` are what other nodes will tell clients of this one.
+    pub async fn start(settings: Settings, disk: Arc<dyn Disk>, endpoints: Vec<Endpoint>) -> Result<Self, StartError> {
         let open = move || Store::open(&settings, disk, Sizes::of(&settings)).map(|opened| (settings, opened));
         let (settings, (store, writer)) = spawn_blocking(open).await.map_err(setup)??;
         let (mut tasks, stop) = (JoinSet::new(), CancellationToken::new());
@@ -44,7 +43,7 @@ impl Engine {
             let cluster = Cluster::new(settings, Arc::new(store), Arc::default(), None);
             (cluster.clone(), tokio::spawn(Committer::new(cluster, writer).map_err(setup)?.run(stop)))
         } else {
-            start_replicated(settings, store, writer, address, &mut tasks, stop).await?
+            start_replicated(settings, store, writer, endpoints, &mut tasks, stop).await?
         };
         let mut engine = Self { cluster, tasks, journal, stop_journal, chores: Vec::new() };
         engine.chores = chores::start(&engine.cluster).map_err(setup)?;
@@ -57,8 +56,10 @@ impl Engine {
         let node = Arc::new(Node {
             warden: Warden::new(&cluster.grown_topics()),
             groups: Default::default(),
-            request_memory: RequestMemory::new(cluster.settings.max_request_bytes),
+            memory: Memory::new(&cluster.settings),
+            accounts: Default::default(),
             large_inflations: Semaphore::new(LARGE_INFLATIONS),
+            logins: Semaphore::new(1),
             started_ms: crate::clock::unix_ms(),
             cluster: cluster.clone(),
         });
@@ -79,6 +80,7 @@ impl Engine {
                 timed.groups.keep_time(),
                 timed.warden.keep_watch(&timed),
                 crate::transactions::keep_sweeping(&timed.cluster),
+                crate::census::keep_counting(&timed),
                 chores::retention::run(&timed),
                 chores::expiry::expire_producers(&timed),
                 chores::expiry::expire_offsets(&timed)
@@ -130,14 +132,17 @@ async fn start_replicated(
     settings: Settings,
     store: Store,
     writer: JournalWriter,
-    address: SocketAddr,
+    endpoints: Vec<Endpoint>,
     tasks: &mut JoinSet<()>,
     stop: CancellationToken,
 ) -> Result<(Arc<Cluster>, JoinHandle<()>), StartError> {
     let own = settings.peers.get(&settings.node_id).cloned().unwrap_or_default();
-    let (listener, _) = net::bind(settings.peer_listen.as_ref().unwrap_or(&own)).await?;
+    let tls = settings.peer_tls().map(|(material, subjects)| PeerTls::new(material, subjects)).transpose();
+    let tls = tls.map_err(|cause| StartError::Tls { port: "the port for other nodes".into(), cause })?;
+    let (listener, _) =
+        net::bind(settings.peer_listen.as_ref().unwrap_or(&own), settings.insecure || tls.is_some()).await?;
     let has_data = store.has_data() && !store.is_in_cluster();
-    let peers = Peers::new(Card { member: store.member(settings.node_id), has_data, ..Card::default() });
+    let peers = Peers::new(Card { member: store.member(settings.node_id), has_data, ..Card::default() }, tls);
     let cluster_id = store.is_in_cluster().then(|| store.cluster_id().to_owned());
     peers.edit_card(|card| card.cluster = cluster_id);
     tasks.spawn(peers.clone().serve(listener));
@@ -146,7 +151,6 @@ async fn start_replicated(
     let (bells, outbox) = (Arc::<Bells>::default(), Arc::<Outbox>::default());
     let journal =
         tokio::spawn(Scribe::new(store.clone(), writer, outbox.clone(), bells.clone()).map_err(setup)?.run(stop));
-    let endpoint = Endpoint::among_peers(&settings, address, &own);
-    let quorum = Quorum::start(&store, &bells, outbox, peers, endpoint).await.map_err(setup)?;
+    let quorum = Quorum::start(&store, &bells, outbox, peers, endpoints).await.map_err(setup)?;
     Ok((Cluster::new(settings, store, bells, Some(quorum)), journal))
 }

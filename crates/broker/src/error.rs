@@ -11,6 +11,12 @@ pub enum StartError {
     Setting(#[from] crate::settings::SettingError),
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: String, cause: io::Error },
+    #[error(
+        "{0} is beyond loopback and has no authentication, so anybody who reached it could read and delete everything"
+    )]
+    Exposed(String),
+    #[error("cannot set up TLS on {port}: {cause}")]
+    Tls { port: String, cause: ordlog_security::tls::TlsError },
     #[error("another broker is using {}", .0.display())]
     FolderInUse(PathBuf),
     #[error("{} holds {found} but no ordlog checkpoint: restore that file, or choose an empty folder", folder.display())]

@@ -11,11 +11,15 @@
 //! ```
 //!
 //! A record travels `net` → `api` → `commit` → `shard`, and is read back through `api::fetch`. `store` owns the data
-//! folder, `cluster` the topics, `quorum` the replication between nodes, `groups` and `transactions` the coordinators, `growth` the order of keys across added partitions,
-//! `watch` what the doctor and the metrics are told, and `chores` the background work.
+//! folder, `cluster` the topics, `quorum` the replication between nodes, `groups` and `transactions` the coordinators,
+//! `growth` the order of keys across added partitions, `access` users' rights and quotas, `watch` what the doctor and
+//! the metrics are told, and `chores` the background work.
 
+mod access;
 mod api;
+pub mod backup;
 mod broker;
+mod census;
 mod chores;
 mod clock;
 mod cluster;
@@ -36,7 +40,7 @@ mod store;
 mod transactions;
 mod watch;
 
-pub use broker::{Broker, runtime};
+pub use broker::{Broker, Port, runtime};
 pub use error::{StartError, StopError};
 pub use local::LocalCluster;
 pub use settings::Settings;

@@ -23,15 +23,13 @@ impl From<Broker> for LocalCluster {
 impl LocalCluster {
     /// Node N has the folder `node-N` in that of `settings`, and its port is N - 1 above theirs, unless that is 0.
     pub async fn start(settings: &Settings, nodes: u16) -> Result<Self, StartError> {
-        let (host, first_port) = settings.listen.rsplit_once(':').unwrap_or_default();
-        let first_port: u16 = first_port.parse().map_err(setup)?;
         let peers = free_addresses(nodes).map_err(setup)?;
         let start = |(step, &id): (u16, &i32)| {
             let mut node = settings.clone();
-            let port = if first_port == 0 { 0 } else { first_port.saturating_add(step) };
             (node.node_id, node.peers, node.peer_listen) = (id, peers.clone(), None);
-            (node.data_dir, node.listen) = (settings.data_dir.join(format!("node-{id}")), format!("{host}:{port}"));
-            node.advertise = node.advertise.map(|(host, port)| (host, port.saturating_add(step)));
+            node.data_dir = settings.data_dir.join(format!("node-{id}"));
+            let fixed = node.listeners.iter_mut().chain(&mut node.advertised).filter(|listener| listener.port != 0);
+            fixed.for_each(|listener| listener.port = listener.port.saturating_add(step));
             Broker::start(node)
         };
         Ok(Self { brokers: try_join_all((0..).zip(peers.keys()).map(start)).await?, _temporary: None })
@@ -40,7 +38,8 @@ impl LocalCluster {
     /// On free ports of this machine, with data that is deleted when it is dropped.
     pub async fn temporary(mut settings: Settings, nodes: u16) -> Result<Self, StartError> {
         let folder = TempDir::with_prefix("ordlog-").map_err(setup)?;
-        (settings.data_dir, settings.listen) = (folder.path().to_owned(), "127.0.0.1:0".into());
+        settings.data_dir = folder.path().to_owned();
+        settings.listen_anywhere_here();
         Ok(Self { _temporary: Some(folder), ..Self::start(&settings, nodes).await? })
     }
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::net::Cluster;
-use crate::{Admin, Config, Consumer, Format, Producer, Result, Subscription, Topic, TopicPartition};
+use crate::{Admin, Config, Consumer, Error, Format, Producer, Result, Subscription, Topic, TopicPartition};
 
 /// The way into a cluster, and the maker of producers and consumers. It is cheap to clone.
 ///
@@ -21,12 +21,21 @@ impl Client {
     /// Fails within seconds if no broker answers. Later outages are waited out.
     pub async fn new(config: Config) -> Result<Self> {
         let cluster = Cluster::new(config.clone())?;
-        cluster.describe(Some(&[]), false).await?;
+        cluster.describe(Some(&[]), false).await.map_err(|error| match error {
+            // That is all that a listener with SASL says to a client without.
+            Error::Unreachable { mut tried } if config.login_mechanism().is_none() => {
+                tried
+                    .iter_mut()
+                    .for_each(|it| *it = it.replace("closed it", "closed it, as it would for want of a login"));
+                Error::Unreachable { tried }
+            }
+            other => other,
+        })?;
         cluster.check_advertised().await?;
         Ok(Self { cluster: Arc::new(cluster), config: Arc::new(config) })
     }
 
-    /// A client of the same cluster, whose producers and consumers have other settings.
+    /// A client of the same cluster, whose producers and consumers have other settings. Those for TLS and SASL stay.
     #[must_use]
     pub fn with(&self, change: impl FnOnce(Config) -> Config) -> Self {
         Self { cluster: self.cluster.clone(), config: Arc::new(change(Config::clone(&self.config))) }

@@ -20,6 +20,9 @@ pub enum Error {
     Connection { address: Arc<str>, cause: String },
     #[error("{address} does not speak Kafka's protocol as this client does: {cause}")]
     Protocol { address: Arc<str>, cause: String },
+    /// A certificate or a login was refused, by either side.
+    #[error("authentication with {address} failed: {cause}")]
+    Authentication { address: Arc<str>, cause: String },
     /// The broker refused a request about `subject`.
     #[error("{subject}: {} ({code})", message.as_deref().unwrap_or(explain(*code)))]
     Broker { subject: String, code: ErrorCode, message: Option<String> },
@@ -119,7 +122,7 @@ pub(crate) fn check_explained(code: i16, message: Option<impl ToString>, subject
 fn explain(code: ErrorCode) -> &'static str {
     use ErrorCode::*;
     match code {
-        UnknownTopicOrPartition | UnknownTopicId | GroupIdNotFound => "it does not exist",
+        UnknownTopicOrPartition | UnknownTopicId | GroupIdNotFound | ResourceNotFound => "it does not exist",
         InvalidTopicException => "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores",
         LeaderNotAvailable | NotLeaderOrFollower => "it has no leader at the moment",
         MessageTooLarge | RecordListTooLarge => "the record is larger than the topic's max.message.bytes",
@@ -132,7 +135,11 @@ fn explain(code: ErrorCode) -> &'static str {
         FencedInstanceId => "another consumer has joined with the same group.instance.id",
         UnknownMemberId | IllegalGeneration => "only its current members may commit while it has any",
         NonEmptyGroup => "it still has members: stop them first",
-        TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => "access is denied",
+        TopicAuthorizationFailed => "no ACL allows this user that on the topic",
+        GroupAuthorizationFailed => "no ACL allows this user that on the group",
+        TransactionalIdAuthorizationFailed => "no ACL allows this user the transactional id",
+        ClusterAuthorizationFailed => "no ACL allows this user that",
+        PolicyViolation => "the broker has reached one of its limits, which its log names",
         _ => "the broker refused the request",
     }
 }

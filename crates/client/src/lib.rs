@@ -36,10 +36,15 @@ mod producer;
 mod topic;
 mod transformer;
 
-pub use admin::{Admin, GroupInfo, GroupState, GroupSummary, Lag, MemberInfo, NewTopic, Resource, Setting};
+pub use admin::{
+    Admin, BackupLine, GroupInfo, GroupState, GroupSummary, Lag, MemberInfo, NewTopic, Quotas, Resource, Setting,
+};
 pub use bytes::Bytes;
 pub use client::Client;
-pub use config::{Acks, Config, GroupProtocol, Isolation, Keyless, OffsetReset, Partitioner, TransactionProtocol};
+pub use config::{
+    Acks, Config, GroupProtocol, HostNameCheck, Isolation, Keyless, OffsetReset, Partitioner, Token,
+    TransactionProtocol,
+};
 pub use consumer::{
     Consumer, Event, Extents, Iter, PendingCommit, Rebalance, Record, Records, Revocation, Step, Subscription,
 };
@@ -54,6 +59,8 @@ pub use ordlog_protocol::extension::{
     Opening, ProducerReport, RebalanceReport, ShardReport, TopicGrowth, Trigger, Who,
 };
 pub use ordlog_protocol::keys::KeyHash;
+pub use ordlog_security::sasl::{Hash, Mechanism, SecurityProtocol};
+pub use ordlog_security::{Secret, acl};
 pub use producer::{Delivery, Options, Position, Producer, Transaction, TransactionError, TransactionalProducer};
 pub use topic::{Format, FormatError, Json, Raw, Topic, TopicPartition};
 pub use transformer::{TransformError, Transformer};

@@ -13,11 +13,12 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use ordlog_client::ErrorCode;
+use ordlog_security::tls::{Acceptor, Stream};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::desk::Desk;
 use crate::guard::Guard;
-use crate::monitor::Monitor;
 use crate::{metrics, pages};
 
 /// A broker leaves 64 open files for everything but its clients and segments.
@@ -70,22 +71,34 @@ pub struct Refusal(pub StatusCode, pub String);
 
 impl From<ordlog_client::Error> for Refusal {
     fn from(error: ordlog_client::Error) -> Self {
-        let is_missing = matches!(error.code(), Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::GroupIdNotFound));
-        Self(if is_missing { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE }, error.to_string())
+        use ErrorCode::*;
+        let status = match error.code() {
+            Some(UnknownTopicOrPartition | GroupIdNotFound) => StatusCode::NOT_FOUND,
+            Some(TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed) => {
+                StatusCode::FORBIDDEN
+            }
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self(status, error.to_string())
     }
 }
 
-pub async fn serve(listener: TcpListener, guard: Guard, monitor: Arc<Monitor>) {
-    let (places, guard) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), Arc::new(guard));
+pub async fn serve(listener: TcpListener, guard: Guard, tls: Option<Acceptor>, desk: Arc<Desk>) {
+    let (places, guard, tls) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), Arc::new(guard), Arc::new(tls));
     loop {
         let place = places.clone().acquire_owned().await;
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(200)).await;
             continue;
         };
-        let (guard, monitor) = (guard.clone(), monitor.clone());
+        let (guard, tls, desk) = (guard.clone(), tls.clone(), desk.clone());
         tokio::spawn(async move {
-            let service = service_fn(|request| respond(request, &guard, &monitor));
+            let Stream { input, output, .. } = match &*tls {
+                Some(tls) => tokio::time::timeout(IDLE, tls.accept(stream)).await.ok()?.ok()?,
+                None => stream.into(),
+            };
+            let (stream, service) =
+                (tokio::io::join(input, output), service_fn(|request| respond(request, &guard, &desk)));
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MOST_HEADER_BYTES);
             let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
@@ -93,44 +106,39 @@ pub async fn serve(listener: TcpListener, guard: Guard, monitor: Arc<Monitor>) {
                 connection.as_mut().graceful_shutdown();
                 tokio::time::timeout(LIFETIME, connection).await.ok();
             }
-            drop(place);
+            place.ok().map(drop)
         });
     }
 }
 
-async fn respond(
-    request: Request<Incoming>,
-    guard: &Guard,
-    monitor: &Arc<Monitor>,
-) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (status, kind, body) = match route(&request, guard, monitor).await {
+async fn respond(request: Request<Incoming>, guard: &Guard, desk: &Desk) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (status, kind, body) = match route(&request, guard, desk).await {
         Ok((kind, body)) => (StatusCode::OK, kind, body),
         Err(Refusal(status, cause)) => (status, TEXT, format!("{cause}\n").into()),
     };
     let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
-    for (name, value) in HEADERS.into_iter().chain([("content-type", kind)]) {
+    let login = (status == StatusCode::UNAUTHORIZED)
+        .then_some(("www-authenticate", r#"Basic realm="ordlog", charset="UTF-8""#));
+    for (name, value) in HEADERS.into_iter().chain([("content-type", kind)]).chain(login) {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     Ok(response)
 }
 
-async fn route(
-    request: &Request<Incoming>,
-    guard: &Guard,
-    monitor: &Arc<Monitor>,
-) -> Result<(&'static str, Bytes), Refusal> {
+async fn route(request: &Request<Incoming>, guard: &Guard, desk: &Desk) -> Result<(&'static str, Bytes), Refusal> {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the console is read-only".into()));
     }
     // These two tell nothing of the data, and probes reach them by any name.
     let path = match request.uri().path() {
         "/health" => return Ok((TEXT, "alive\n".into())),
-        "/ready" => return monitor.check_ready().await.map(|()| (TEXT, "ready\n".into())),
+        "/ready" => return desk.check_ready().await.map(|()| (TEXT, "ready\n".into())),
         "/" => "/index.html",
         path => path,
     };
     guard.check(request.headers(), path == "/index.html")?;
+    let monitor = &desk.monitor(request.headers()).await?;
     if let Some(&(_, kind, contents)) = FILES.iter().find(|file| file.0 == path) {
         Ok((kind, contents.into()))
     } else if path == "/metrics" {

@@ -2,10 +2,9 @@
 //! then.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::StatusCode;
 use ordlog_client::{Client, NodeReport};
 use ordlog_insight::doctor::{self, Report};
 use ordlog_insight::groups::WINDOW;
@@ -24,9 +23,7 @@ const AT_ONCE: Duration = Duration::from_millis(30);
 const DIAGNOSING: Pace = Pace { least: Duration::from_secs(8), times: 10 };
 
 pub struct Monitor {
-    client: OnceLock<Client>,
-    /// The node that serves this console. A probe must not take it out of service for another's disk.
-    pub own_node: OnceLock<i32>,
+    pub client: Client,
     view: Cached<View>,
     diagnosis: Cached<Report>,
     pub past: Mutex<Past>,
@@ -42,36 +39,26 @@ pub struct View {
     pub rates: BTreeMap<Arc<str>, Vec<f64>>,
 }
 
-impl Default for Monitor {
-    fn default() -> Self {
-        let (client, own_node, view, diagnosis, past) = Default::default();
-        Self { client, own_node, view, diagnosis, past, readers: Semaphore::new(4) }
-    }
-}
-
 impl Monitor {
-    pub fn client(&self) -> Result<&Client, Refusal> {
-        self.client.get().ok_or_else(|| Refusal(StatusCode::SERVICE_UNAVAILABLE, "the broker is starting".into()))
+    pub fn new(client: &Client) -> Self {
+        let (view, diagnosis, past) = Default::default();
+        Self {
+            client: client.with(|config| config.api_timeout(PATIENCE)),
+            view,
+            diagnosis,
+            past,
+            readers: Semaphore::new(4),
+        }
     }
 
-    pub async fn watch(self: Arc<Self>, client: Client) {
-        self.client.get_or_init(|| client.with(|config| config.api_timeout(PATIENCE)));
+    pub async fn watch(self: Arc<Self>) {
         loop {
             self.view.get(UNWATCHED, self.survey()).await.ok();
             tokio::time::sleep(UNWATCHED.least).await;
         }
     }
 
-    pub async fn check_ready(&self) -> Result<(), Refusal> {
-        let unready = |cause: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.into());
-        let nodes = self.client()?.admin().nodes().await.map_err(|_| unready("the cluster does not answer"))?;
-        let mut nodes =
-            nodes.into_iter().flatten().filter(|node| self.own_node.get().is_none_or(|&own| own == node.id));
-        nodes.find_map(|node| node.fault).map_or(Ok(()), |fault| Err(unready(&fault)))
-    }
-
     pub async fn fresh_view(&self) -> Result<Arc<View>, Refusal> {
-        self.client()?;
         self.view.get(WATCHED, self.survey()).await
     }
 
@@ -92,9 +79,8 @@ impl Monitor {
         if self.diagnosis.is_due(DIAGNOSING) {
             let monitor = self.clone();
             let diagnose = async move {
-                let examine = async {
-                    Ok(doctor::examine(monitor.client()?, &monitor.fresh_view().await?.survey, WINDOW).await?)
-                };
+                let examine =
+                    async { Ok(doctor::examine(&monitor.client, &monitor.fresh_view().await?.survey, WINDOW).await?) };
                 monitor.diagnosis.get(DIAGNOSING, examine).await.map(drop)
             };
             tokio::spawn(diagnose);
@@ -103,8 +89,8 @@ impl Monitor {
     }
 
     async fn survey(&self) -> Result<View, Refusal> {
-        let admin = self.client()?.admin();
-        let (survey, nodes) = tokio::try_join!(Survey::take(self.client()?, Scope::All), admin.nodes())?;
+        let admin = self.client.admin();
+        let (survey, nodes) = tokio::try_join!(Survey::take(&self.client, Scope::All), admin.nodes())?;
         let earlier = self.view.latest().and_then(Result::ok);
         let rates: BTreeMap<_, _> = earlier.iter().flat_map(|earlier| rates(&earlier.survey, &survey)).collect();
         let own = rates.iter().filter(|(name, _)| survey.topics.get(*name).is_some_and(|topic| !topic.info.internal));

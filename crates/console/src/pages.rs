@@ -116,7 +116,7 @@ fn topic(view @ View { survey, .. }: &View, topic: &Topic) -> Value {
 }
 
 async fn keys(monitor: &Monitor, survey: &Survey, query: Query<'_>) -> Result<Value, Refusal> {
-    let (client, topic) = (monitor.client()?, query.topic(survey)?);
+    let (client, topic) = (&monitor.client, query.topic(survey)?);
     let to = query.get("to")?.unwrap_or(topic.count().saturating_mul(2));
     if to <= topic.count() {
         return Err(bad(format!("the topic has {} already", words::counted(topic.count(), "partition"))));
@@ -150,7 +150,7 @@ async fn records(monitor: &Monitor, topic: &Topic, query: Query<'_>) -> Result<V
         }));
         Step::Next
     };
-    monitor.client()?.scan(extents, show).await?;
+    monitor.client.scan(extents, show).await?;
     records.reverse();
     Ok(json!({ "records": records, "older": (start > kept.start).then_some(start) }))
 }
@@ -181,7 +181,7 @@ fn group(monitor: &Monitor, survey: &Survey, group: &Group) -> Value {
 }
 
 async fn lag(monitor: &Monitor, query: Query<'_>) -> Result<String, Refusal> {
-    let client = monitor.client()?;
+    let client = &monitor.client;
     let survey = Survey::take(client, Scope::Groups(&[query.name()?])).await?.whole()?;
     let assessment = Assessment::take(client, &survey, WINDOW, READING_TIME).await;
     text(&assessment.partitions(&survey, query.group(&survey)?, false))
@@ -190,7 +190,7 @@ async fn lag(monitor: &Monitor, query: Query<'_>) -> Result<String, Refusal> {
 async fn history(monitor: &Monitor, survey: &Survey, group: &Group) -> Result<Value, Refusal> {
     // On Kafka they must be sought among all the commits.
     let since_ms = if survey.growths.is_some() { 0 } else { survey.at_ms - KEPT_MS };
-    let reports = rebalances::of(monitor.client()?, &[&group.name], since_ms).await?.into_values().flatten();
+    let reports = rebalances::of(&monitor.client, &[&group.name], since_ms).await?.into_values().flatten();
     let told = reports.rev().map(|report| {
         json!({
             "generation": report.generation, "started_ms": report.started_ms, "ended_ms": report.ended_ms,

@@ -258,6 +258,15 @@ impl Coordinator {
         self.is_live(name) || self.ledger.groups.contains_key(name) || self.ledger.pending.has_group(name)
     }
 
+    pub fn count_groups(&self) -> usize {
+        let live = self.live.keys().chain(self.consumer_groups.keys());
+        self.ledger.groups.len() + live.filter(|name| !self.ledger.groups.contains_key(name.as_str())).count()
+    }
+
+    pub fn count_members(&self) -> usize {
+        self.live.values().map(Group::size).chain(self.consumer_groups.values().map(ConsumerGroup::size)).sum()
+    }
+
     pub(crate) fn is_live(&self, name: &str) -> bool {
         self.live.contains_key(name.as_bytes()) || self.consumer_groups.contains_key(name.as_bytes())
     }

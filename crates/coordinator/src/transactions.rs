@@ -146,6 +146,10 @@ impl<P: Ord> Transactions<P> {
         self.all.iter().map(|(id, transaction)| (&**id, transaction))
     }
 
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     pub fn unfinished(&self) -> impl Iterator<Item = (&str, &Transaction<P>)> {
         self.unfinished.iter().filter_map(|id| Some((&**id, self.all.get(id)?)))
     }

@@ -1,6 +1,7 @@
 //! The `ordlog` command. Each subcommand has a file of its own.
 
 mod client;
+mod secure;
 mod serve;
 mod variables;
 
@@ -38,6 +39,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Serve>),
+    Secure(secure::Secure),
     #[command(flatten)]
     Client(Box<client::Command>),
     /// Print a shell's completion script
@@ -67,6 +69,7 @@ fn main() -> ExitCode {
 fn run(command: Command, matches: &ArgMatches) -> Result<ExitCode, Box<dyn Error>> {
     match command {
         Command::Serve(serve) => Ok(serve.run(matches).map(|()| ExitCode::SUCCESS)?),
+        Command::Secure(secure) => secure.run().map(|()| ExitCode::SUCCESS),
         Command::Client(command) => Ok(command.run()?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

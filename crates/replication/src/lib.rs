@@ -19,4 +19,4 @@ pub use group::{Follower, Group, HEARTBEAT, LEASE, NotLeader, Standing};
 pub use log::{ShardLog, Stored};
 pub use machine::{Machine, Reply};
 pub use outbox::{Flushes, Outbox, Record};
-pub use peers::{Card, Lane, Message, PeerError, Peers, Service};
+pub use peers::{Card, Lane, Message, PeerError, PeerTls, Peers, Service};

@@ -158,8 +158,8 @@ impl ShardLog {
     }
 
     /// Makes `member` the only voter of a new group. The machine may have applied `own_entries` before it was replicated.
-    pub fn found(&self, member: MemberId, own_entries: u64) {
-        self.restart(member, Stamp { term: 0, index: own_entries + 1 });
+    pub fn found(&self, member: MemberId, term: u64, own_entries: u64) {
+        self.restart(member, Stamp { term, index: own_entries + 1 });
     }
 
     /// Makes `member` the only voter, and all that it has the truth, by force. No group may be running.
@@ -221,7 +221,7 @@ mod tests {
 
     fn founded() -> ShardLog {
         let log = ShardLog::restore(Stored::default());
-        log.found(1, 0);
+        log.found(1, 0, 0);
         log
     }
 

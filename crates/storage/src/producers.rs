@@ -99,6 +99,10 @@ impl Producers {
         })
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn any_idle_since(&self, cutoff_ms: i64) -> bool {
         self.0.values().any(|producer| producer.last_write_ms <= cutoff_ms)
     }

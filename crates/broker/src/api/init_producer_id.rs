@@ -5,6 +5,7 @@ use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::{Client, transactions};
+use crate::census::Counted;
 
 pub async fn handle(client: &Client<'_>, request: InitProducerIdRequest) -> InitProducerIdResponse {
     let outcome = init(client, &request).await;
@@ -25,7 +26,9 @@ async fn init(client: &Client<'_>, request: &InitProducerIdRequest) -> Result<Pr
     };
     // As in Kafka, a producer without a transactional id gets a new id even if it names its old one.
     let Some(id) = &request.transactional_id else { return Ok(Producer { id: new_id().await?, epoch: 0 }) };
-    cluster.coordinate(id)?;
+    let shard = cluster.store.shard(cluster.coordinate(id)?);
+    let is_known = || shard.transactions(|all| all.get(id).is_some());
+    cluster.census.admit(Counted::TransactionalIds, is_known).map_err(|refusal| refusal.code)?;
     if !(1..=cluster.settings.transaction_max_timeout_ms).contains(&timeout_ms) {
         return Err(ErrorCode::InvalidTransactionTimeout);
     }

@@ -8,8 +8,11 @@ use ordlog_protocol::messages::metadata_response::*;
 use ordlog_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use super::{Client, broker_ids, distinct};
+use crate::access::Resource;
 use crate::cluster::{BrokerView, Cluster, Topic, Topology, check_topic_name};
 use crate::shard::Partition;
+
+const UNSAID: i32 = i32::MIN;
 
 pub async fn handle(client: &Client<'_>, request: MetadataRequest) -> MetadataResponse {
     let (mut topics, topology) = (Vec::new(), client.topology().await);
@@ -34,6 +37,12 @@ pub async fn handle(client: &Client<'_>, request: MetadataRequest) -> MetadataRe
             }
         }
     }
+    for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
+        let operations = topic.name.as_ref().map(|name| client.rights().operations(Resource::Topic(name)));
+        topic.topic_authorized_operations = operations.unwrap_or(UNSAID);
+    }
+    let on_cluster =
+        request.include_cluster_authorized_operations.then(|| client.rights().operations(Resource::Cluster));
     let broker = |broker: &BrokerView| {
         MetadataResponseBroker::default()
             .with_node_id(broker.id.into())
@@ -45,6 +54,7 @@ pub async fn handle(client: &Client<'_>, request: MetadataRequest) -> MetadataRe
         .with_brokers(topology.brokers.iter().map(broker).collect())
         .with_cluster_id(Some(client.cluster.store.cluster_id().to_owned().into()))
         .with_controller_id(topology.controller().into())
+        .with_cluster_authorized_operations(on_cluster.unwrap_or(UNSAID))
         .with_topics(topics)
 }
 

@@ -1,5 +1,6 @@
-//! The Kafka requests, one file each, and the table of the versions that are served.
+//! The Kafka requests, one file each, and the table of the versions that are served. Who may send each is in `rules`.
 
+mod access;
 mod admin;
 mod api_versions;
 mod client;
@@ -8,28 +9,35 @@ mod forward;
 mod groups;
 mod init_producer_id;
 mod list_offsets;
+mod login;
 mod metadata;
 mod offset_for_leader_epoch;
 mod ordlog;
 mod produce;
+mod rules;
 mod transactions;
 
+use std::hash::Hash;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 use ordlog_protocol::extension::OrdlogRequest;
 use ordlog_protocol::frame::{self, FrameError};
-use ordlog_protocol::messages::{ApiKey, BrokerId, OffsetCommitResponse};
-use ordlog_protocol::{ErrorCode, Request};
+use ordlog_protocol::messages::{ApiKey, BrokerId, FetchRequest, OffsetCommitResponse, ProduceRequest};
+use ordlog_protocol::{ErrorCode, Request, StrBytes};
 use ordlog_storage::StorageError;
 
 pub use client::Client;
 pub use forward::answer_forwarded;
+pub use login::answer_stranger;
 pub use produce::Setback;
 
 use crate::cluster::Cluster;
 use crate::commit::{Outcomes, Receipt};
+use crate::error::Refusal;
 use crate::net::{Fault, Outbox};
+use crate::shard::Flow;
 
 /// Lists each API with its versions. A plain one also names its handler: `async fn(&Client, Request) -> Response`.
 macro_rules! apis {
@@ -40,8 +48,14 @@ macro_rules! apis {
         async fn answer_plain(client: &mut Client<'_>, key: ApiKey, frame: Bytes, outbox: &mut Outbox) -> Result<(), Fault> {
             match key {
                 $(ApiKey::$key => {
-                    let request = client.decode(frame)?;
-                    let response = $handler(client, request).await;
+                    let response = match client.admit(frame)? {
+                        (request, Ok(amendment)) => {
+                            let mut response = $handler(client, request).await;
+                            client.amend(&mut response, amendment);
+                            response
+                        }
+                        (_, Err(refusal)) => *refusal,
+                    };
                     Ok(frame::encode_response(&mut outbox.buffer, client.correlation_id, client.version, &response)?)
                 })*
                 _ => Err(Fault::Unsupported(key, client.version)),
@@ -58,6 +72,8 @@ apis! {
     }
     plain {
         ApiVersions 0..=4 => api_versions::handle,
+        SaslHandshake 0..=1 => login::handshake,
+        SaslAuthenticate 0..=2 => login::authenticate,
         Metadata 0..=13 => metadata::handle,
         ListOffsets 1..=10 => list_offsets::handle,
         OffsetForLeaderEpoch 2..=4 => offset_for_leader_epoch::handle,
@@ -93,6 +109,13 @@ apis! {
         DescribeLogDirs 1..=5 => admin::describe_log_dirs::handle,
         DescribeCluster 0..=2 => admin::describe_cluster::handle,
         ListPartitionReassignments 0..=0 => admin::list_partition_reassignments::handle,
+        DescribeAcls 1..=3 => access::acls::describe,
+        CreateAcls 1..=3 => access::acls::create,
+        DeleteAcls 1..=3 => access::acls::delete,
+        DescribeUserScramCredentials 0..=0 => access::users::describe,
+        AlterUserScramCredentials 0..=0 => access::users::alter,
+        DescribeClientQuotas 0..=1 => access::quotas::describe,
+        AlterClientQuotas 0..=1 => access::quotas::alter,
     }
 }
 
@@ -136,20 +159,39 @@ pub fn is_commit(frame: &[u8]) -> bool {
     matches!(frame::peek_api(frame), Ok((ApiKey::OffsetCommit, _)))
 }
 
+pub fn is_fetch(frame: &[u8]) -> bool {
+    matches!(frame::peek_api(frame), Ok((ApiKey::Fetch, _)))
+}
+
 /// Whether the request goes to [`begin`] rather than to [`answer`].
 pub fn is_pipelined(frame: &[u8]) -> bool {
     matches!(frame::peek_api(frame), Ok((ApiKey::Produce | ApiKey::OffsetCommit, _)))
 }
 
 pub async fn begin(client: &mut Client<'_>, frame: Bytes) -> Result<Pending, Fault> {
+    let cluster = client.cluster;
+    let nothing = || cluster.proposals.propose_all(std::iter::empty());
     let (receipt, draft) = if identify(client, &frame)? == ApiKey::Produce {
-        let request = client.decode(frame)?;
-        let (receipt, draft) = produce::begin(client, request).await?;
+        let (size, (request, ruling)): (_, (ProduceRequest, _)) = (frame.len(), client.admit(frame)?);
+        let (receipt, mut draft) = match ruling {
+            Ok(amendment) => {
+                let (receipt, mut draft) = produce::begin(client, request).await?;
+                client.amend(&mut draft.response, amendment);
+                (receipt, draft)
+            }
+            Err(refusal) => (nothing(), produce::Draft::refused(*refusal, request.acks)),
+        };
+        draft.response.throttle_time_ms = client.charge(Flow::Produce, size);
         (receipt, Draft::Produce(draft))
     } else {
-        let request = client.decode(frame)?;
-        let (receipt, draft) = groups::offset_commit::begin(client, &request);
-        (receipt, Draft::OffsetCommit(draft))
+        match client.admit(frame)? {
+            (request, Ok(amendment)) => {
+                let (receipt, mut draft) = groups::offset_commit::begin(client, &request);
+                client.amend(&mut draft, amendment);
+                (receipt, Draft::OffsetCommit(draft))
+            }
+            (_, Err(refusal)) => (nothing(), Draft::OffsetCommit(*refusal)),
+        }
     };
     Ok(Pending { receipt, correlation_id: client.correlation_id, version: client.version, draft })
 }
@@ -157,7 +199,7 @@ pub async fn begin(client: &mut Client<'_>, frame: Bytes) -> Result<Pending, Fau
 pub async fn answer(client: &mut Client<'_>, frame: Bytes, outbox: &mut Outbox) -> Result<(), Fault> {
     match identify(client, &frame) {
         Ok(ApiKey::Fetch) => {
-            let request = client.decode(frame)?;
+            let (request, _): (FetchRequest, _) = client.admit(frame)?;
             fetch::handle(client, request, outbox).await
         }
         Ok(key) if forward::needs_controller(key) && Box::pin(forward::relay(client, &frame, outbox)).await => Ok(()),
@@ -166,11 +208,17 @@ pub async fn answer(client: &mut Client<'_>, frame: Bytes, outbox: &mut Outbox) 
         Err(Fault::Unsupported(ApiKey::ApiVersions, _)) => api_versions::refuse_version(&frame, outbox),
         Err(Fault::Frame(FrameError::UnknownApi(OrdlogRequest::KEY))) if frame.get(2..4) == Some(&[0, 0]) => {
             client.version = 0;
-            let request = client.decode(frame.clone())?;
-            if ordlog::needs_controller(&request) && Box::pin(forward::relay(client, &frame, outbox)).await {
-                return Ok(());
-            }
-            let response = Box::pin(ordlog::handle(client, request)).await;
+            let response = match client.admit(frame.clone())? {
+                (request, Ok(amendment)) => {
+                    if ordlog::needs_controller(&request) && Box::pin(forward::relay(client, &frame, outbox)).await {
+                        return Ok(());
+                    }
+                    let mut response = Box::pin(ordlog::handle(client, request)).await;
+                    client.amend(&mut response, amendment);
+                    response
+                }
+                (_, Err(refusal)) => *refusal,
+            };
             Ok(frame::encode_response(&mut outbox.buffer, client.correlation_id, 0, &response)?)
         }
         Err(fault) => Err(fault),
@@ -178,8 +226,11 @@ pub async fn answer(client: &mut Client<'_>, frame: Bytes, outbox: &mut Outbox) 
 }
 
 fn identify(client: &mut Client, frame: &[u8]) -> Result<ApiKey, Fault> {
+    use ApiKey::{ApiVersions, SaslAuthenticate, SaslHandshake};
     let key;
-    (key, client.version) = frame::peek_api(frame)?;
+    let peeked = frame::peek_api(frame);
+    login::check_user(client, matches!(peeked, Ok((ApiVersions | SaslHandshake | SaslAuthenticate, _))))?;
+    (key, client.version) = peeked?;
     let is_served = SERVED.iter().any(|(served, versions)| *served == key && versions.contains(&client.version));
     if is_served { Ok(key) } else { Err(Fault::Unsupported(key, client.version)) }
 }
@@ -193,10 +244,25 @@ fn code_of<T>(outcome: &Result<T, ErrorCode>) -> i16 {
 }
 
 /// Drops repeats, with which a small request could ask for a huge reply.
-fn distinct<T, K: std::hash::Hash + Eq>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+fn distinct<T, K: Hash + Eq>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
     let mut seen = foldhash::HashSet::default();
     items.retain(|item| seen.insert(key(item)));
     items
+}
+
+/// One item for each key, in order. A repeated one comes with a refusal, as its mentions may contradict each other.
+fn once_each<T, K: Hash + Eq>(items: Vec<T>, key: impl Fn(&T) -> K) -> impl Iterator<Item = (T, Result<(), Refusal>)> {
+    let mut by_key = IndexMap::new();
+    for item in items {
+        by_key.entry(key(&item)).and_modify(|(_, is_repeated)| *is_repeated = true).or_insert((item, false));
+    }
+    let refusal = || Refusal::new(ErrorCode::InvalidRequest, "The request names this more than once.");
+    by_key.into_values().map(move |(item, is_repeated)| (item, if is_repeated { Err(refusal()) } else { Ok(()) }))
+}
+
+/// The error code and message for a reply.
+fn verdict<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    outcome.as_ref().err().map_or((0, None), |refusal| (refusal.code.code(), refusal.text()))
 }
 
 fn read_failure(error: &StorageError) -> ErrorCode {

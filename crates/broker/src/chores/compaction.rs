@@ -23,7 +23,8 @@ fn compact(cluster: &Cluster, topic: &Topic) -> bool {
         memory_bytes: cluster.settings.cleaner_memory_bytes,
     };
     // A pass needs space of its own, and must not take what acknowledged records still need.
-    let proceed = || !cluster.bells.upkeep.is_stopped() && cluster.store.health.is_well();
+    let proceed =
+        || !cluster.bells.upkeep.is_stopped() && cluster.store.health.is_well() && !cluster.standstill.is_on();
     let mut any = false;
     for partition in topic.partitions.iter().take_while(|_| proceed()) {
         let last_batches = || cluster.store.shard(partition.shard).producers_last_batches(partition.key);

@@ -54,7 +54,9 @@ pub async fn run(node: &Node) {
             );
         }
         reported = held.into_keys().collect();
-        node.cluster.proposals.propose_all(moves.into_iter()).outcomes().await;
+        if !node.cluster.standstill.is_on() {
+            node.cluster.proposals.propose_all(moves.into_iter()).outcomes().await;
+        }
     }
 }
 

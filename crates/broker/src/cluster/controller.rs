@@ -11,9 +11,11 @@ use crate::clock;
 use crate::error::Refusal;
 use crate::quorum::Errand;
 use crate::settings::{Overrides, Partitioner};
-use crate::shard::{Growth, MetadataChange, OFFSETS_TOPIC, ShardId, TopicChange, TopicRecord};
+use crate::shard::{Access, AccessChange, Growth, MetadataChange, OFFSETS_TOPIC, ShardId, TopicChange, TopicRecord};
 
-const MAX_PARTITIONS: usize = 200_000;
+const MOST_ACLS: usize = 100_000;
+const MOST_USERS: usize = 100_000;
+const MOST_QUOTAS: usize = 100_000;
 const MAX_NAME_LENGTH: usize = 249;
 
 /// The right to change topics. While it is held, the catalog shows every earlier change.
@@ -126,6 +128,23 @@ impl Controller<'_> {
         Ok(())
     }
 
+    /// Makes all of the changes, or none.
+    pub async fn change_access(&self, changes: Vec<AccessChange>) -> Result<(), Refusal> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut next = Access::clone(&self.cluster.policy().stored);
+        changes.iter().for_each(|change| next.apply(change.clone()));
+        if next.acls.len() > MOST_ACLS || next.users.len() > MOST_USERS || next.quotas.len() > MOST_QUOTAS {
+            let message =
+                format!("A cluster has at most {MOST_ACLS} ACLs, {MOST_USERS} users and {MOST_QUOTAS} quotas.");
+            return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+        }
+        self.cluster.change(MetadataChange::Access(changes)).await?;
+        self.cluster.spread().await;
+        Ok(())
+    }
+
     pub async fn delete_topic(&self, topic: &Topic) -> Result<(), Refusal> {
         if topic.is_internal() {
             let message = format!("Topic '{}' holds every group's offsets, and cannot be deleted.", topic.name);
@@ -142,10 +161,10 @@ impl Controller<'_> {
     }
 
     fn check_room(&self, more: usize) -> Result<(), Refusal> {
-        let current = self.cluster.catalog.read().partitions;
-        if current + more > MAX_PARTITIONS {
+        let (current, most) = (self.cluster.catalog.read().partitions, self.cluster.settings.max_partitions);
+        if current + more > most {
             let message = format!(
-                "The cluster has {current} partitions, and {more} more would pass its limit of {MAX_PARTITIONS}."
+                "The cluster has {current} partitions, and {more} more would pass its limit of {most} (max.partitions)."
             );
             return Err(Refusal::new(ErrorCode::PolicyViolation, message));
         }

@@ -1,19 +1,21 @@
 //! Which shards this node serves, and the way to reach those that it does not.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use ordlog_protocol::ErrorCode;
+use ordlog_storage::log::Excerpt;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::Cluster;
 use crate::quorum::Errand;
-use crate::shard::{Command, METADATA_SHARD, Outcome, ShardId};
+use crate::shard::{Command, METADATA_SHARD, Outcome, PartitionKey, ShardId};
 
 const NOT_LED: i32 = -1;
 
@@ -110,6 +112,15 @@ impl Cluster {
 
     pub async fn commit(&self, shard: ShardId, command: Command) -> Outcome {
         self.commit_all(vec![(shard, command)]).await.pop().unwrap_or(Err(ErrorCode::NotLeaderOrFollower))
+    }
+
+    /// Some of a partition's records from this node's replica, for a copy.
+    pub async fn excerpt(&self, shard: ShardId, of: PartitionKey, offsets: Range<i64>) -> Result<Excerpt, String> {
+        let partition = self.store.shards.get(usize::from(shard)).and_then(|shard| shard.partition(of));
+        let partition = partition.ok_or("the partition has been deleted")?;
+        let read = tokio::task::spawn_blocking(move || partition.log.excerpt(offsets)).await;
+        let excerpt = read.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+        Ok(excerpt.ok_or("its replica is behind")?)
     }
 
     /// The answers of the other nodes that are up, by their ids.

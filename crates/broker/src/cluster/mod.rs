@@ -22,6 +22,9 @@ pub use controller::check_topic_name;
 pub use leads::{Epochs, Lead};
 pub use topology::{BrokerView, ShardView, Topology};
 
+use crate::access::Policy;
+use crate::backup::Standstill;
+use crate::census::Census;
 use crate::chores::Bells;
 use crate::commit::Proposals;
 use crate::quorum::Quorum;
@@ -38,6 +41,10 @@ pub struct Cluster {
     pub bells: Arc<Bells>,
     /// `None` on a single machine.
     pub quorum: Option<Quorum>,
+    pub checks_acls: bool,
+    pub census: Census,
+    pub standstill: Standstill,
+    policy: RwLock<Arc<Policy>>,
     leads: Vec<Lead>,
     catalog: RwLock<Catalog>,
     /// The version of the metadata that the catalog shows.
@@ -52,7 +59,11 @@ impl Cluster {
         let (catalog, published, publishing, controller_turn, producer_ids) = Default::default();
         let cluster = Self {
             proposals: Proposals::new(store.shards.len(), quorum.is_some()),
-            leads: store.shard_ids().map(|_| Lead::new(quorum.is_none().then_some(0))).collect(),
+            leads: store.shard_ids().map(|_| Lead::new(quorum.is_none().then_some(store.first_epoch()))).collect(),
+            checks_acls: settings.checks_acls(),
+            census: Census::default(),
+            standstill: Standstill::default(),
+            policy: RwLock::default(),
             settings,
             store,
             bells,
@@ -109,6 +120,10 @@ impl Cluster {
     pub fn topic_settings(&self, overrides: &Overrides) -> TopicSettings {
         let (broker, cluster) = (&self.defaults(Some(self.settings.node_id)), &self.defaults(None));
         self.settings.topic(Layers { topic: overrides, broker, cluster })
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.read().clone()
     }
 
     pub fn roster(&self) -> Arc<Roster> {

@@ -6,6 +6,7 @@ use ordlog_storage::log::RollPolicy;
 use uuid::Uuid;
 
 use super::{Cluster, Topic};
+use crate::access::Policy;
 use crate::quorum::Errand;
 use crate::shard::{METADATA_SHARD, OFFSETS_TOPIC, PartitionKey, TopicRecord};
 
@@ -30,6 +31,11 @@ impl Cluster {
         // A commit checks the catalog and is proposed under its coordinator's lock, so none for the topic can follow.
         for offsets in self.topic(OFFSETS_TOPIC).filter(|_| has_deletions).iter() {
             offsets.partitions.iter().flat_map(|partition| &partition.coordinator).for_each(|it| drop(it.lock()));
+        }
+        let access = self.store.metadata(|metadata| metadata.access.clone());
+        if !Arc::ptr_eq(&access, &self.policy().stored) {
+            let policy = Policy::new(self.policy().version + 1, access, &self.settings);
+            *self.policy.write() = policy.into();
         }
         self.published.send_if_modified(|published| std::mem::replace(published, version) != version);
     }

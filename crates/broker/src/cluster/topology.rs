@@ -57,13 +57,17 @@ impl Cluster {
         let id = self.settings.node_id;
         let own = BrokerView { id, endpoint: own.clone(), rack: self.settings.rack.clone() };
         let Some(quorum) = &self.quorum else {
-            let alone = ShardView { leader: Some(id), epoch: 0, replicas: vec![id], in_sync: vec![id] };
+            let alone =
+                ShardView { leader: Some(id), epoch: self.store.first_epoch(), replicas: vec![id], in_sync: vec![id] };
             return Topology { brokers: vec![own], shards: vec![alone; self.store.shards.len()] };
         };
         quorum.gossip.await_elections().await;
-        let mut topology = quorum.gossip.topology(&self.roster());
+        let mut topology = quorum.gossip.topology(&self.roster(), &own.endpoint.listener);
         topology.brokers.retain(|broker| broker.id != id);
         topology.brokers.insert(topology.brokers.partition_point(|broker| broker.id < id), own);
+        // A leader without a listener of this name is out of the client's reach.
+        let Topology { brokers, shards } = &mut topology;
+        shards.iter_mut().for_each(|shard| _ = shard.leader.take_if(|id| brokers.iter().all(|it| it.id != *id)));
         topology
     }
 }

@@ -91,8 +91,10 @@ impl Committer {
         }
         for ((entry, tickets), (queue, _)) in round.0.iter_mut().zip(&self.cluster.proposals.queues) {
             let mut queue = queue.lock();
-            std::mem::swap(&mut entry.commands, &mut queue.commands);
-            std::mem::swap(tickets, &mut queue.tickets);
+            if queue.paused_for.is_none() {
+                std::mem::swap(&mut entry.commands, &mut queue.commands);
+                std::mem::swap(tickets, &mut queue.tickets);
+            }
         }
         round.filled().next()?;
         let time_ms = clock::unix_ms();
@@ -101,7 +103,8 @@ impl Committer {
         block.clear();
         for (entry, _) in round.filled() {
             entry.index = self.last_indexes[usize::from(entry.shard)] + 1;
-            (entry.time_ms, entry.after_refusal) = (time_ms, after_refusal);
+            (entry.term, entry.time_ms, entry.after_refusal) =
+                (self.cluster.store.first_epoch(), time_ms, after_refusal);
             sync = sync || entry.commands.iter().any(Command::needs_sync);
             block.push(entry);
         }

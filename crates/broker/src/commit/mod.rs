@@ -40,6 +40,8 @@ struct Queue {
     commands: Vec<Command>,
     tickets: Vec<Ticket>,
     is_closed: bool,
+    /// The backup for which its commands wait.
+    paused_for: Option<u64>,
 }
 
 impl Proposals {
@@ -77,12 +79,32 @@ impl Proposals {
                 queue.tickets.push(ticket);
             }
         }
+        self.note_arrival();
+        receipt
+    }
+
+    fn note_arrival(&self) {
         if self.is_replicated {
             self.rounds.note_arrival();
         } else if !self.any.load(SeqCst) && !self.any.swap(true, SeqCst) {
             self.arrived.notify_one();
         }
-        receipt
+    }
+
+    /// Keeps back the commands of the shards that are open, until they are resumed, closed, or paused for another.
+    pub fn pause(&self, backup: u64) {
+        for mut queue in self.queues.iter().map(|(queue, _)| queue.lock()).filter(|queue| !queue.is_closed) {
+            queue.paused_for = Some(backup);
+        }
+    }
+
+    /// Gives the shards that have been paused all along.
+    pub fn resume(&self, backup: u64) -> Vec<ShardId> {
+        let was_paused = |queue: &Mutex<Queue>| queue.lock().paused_for.take_if(|it| *it == backup).is_some();
+        let shards =
+            (0..).zip(&self.queues).filter(|(_, (queue, _))| was_paused(queue)).map(|(shard, _)| shard).collect();
+        self.note_arrival();
+        shards
     }
 
     pub fn propose(&self, shard: ShardId, command: Command) -> Receipt {
@@ -98,16 +120,21 @@ impl Proposals {
     }
 
     pub fn set_open(&self, shard: ShardId, is_open: bool) {
-        self.queues[usize::from(shard)].0.lock().is_closed = !is_open;
+        let mut queue = self.queues[usize::from(shard)].0.lock();
+        (queue.is_closed, queue.paused_for) = (!is_open, None);
     }
 
     pub fn is_waiting(&self, shard: ShardId) -> bool {
-        !self.queues[usize::from(shard)].0.lock().tickets.is_empty()
+        let queue = self.queues[usize::from(shard)].0.lock();
+        !queue.tickets.is_empty() && queue.paused_for.is_none()
     }
 
     /// Moves a shard's oldest proposals over, until they pass `most_bytes`.
     pub fn take(&self, shard: ShardId, most_bytes: usize, commands: &mut Vec<Command>, tickets: &mut Vec<Ticket>) {
         let (mut queue, mut bytes) = (self.queues[usize::from(shard)].0.lock(), 0);
+        if queue.paused_for.is_some() {
+            return;
+        }
         let fits = |command: &&Command| {
             let before = bytes;
             bytes += command.size();

@@ -1,32 +1,37 @@
 //! Reads a connection's bytes, and cuts them into frames without copying.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use ordlog_protocol::Request;
+use ordlog_protocol::extension::OrdlogRequest;
 use ordlog_protocol::frame::{self, LENGTH_BYTES};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 
-use super::{Fault, RequestMemory, STALL_LIMIT};
+use super::memory::LARGEST_SMALL;
+use super::{Fault, Memory, Socket};
 
-/// A frame beyond this size needs a share of the node's request memory.
-const LARGEST_FREE_FRAME: usize = 64 << 10;
 const SMALLEST_READ: usize = 1 << 10;
 const LARGEST_READ: usize = 128 << 10;
 /// While others wait for memory, a request that holds some must bring a sixteenth of itself in this time.
 pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// A client that is sending has this much waiting in the socket by then.
+const SMALLEST_WINDOW: usize = 32 << 10;
 
 pub(super) struct Inbox<'a> {
-    stream: &'a TcpStream,
-    memory: &'a RequestMemory,
-    max_frame: usize,
+    socket: &'a Socket,
+    memory: &'a Memory,
+    pub max_frame: usize,
     buffer: BytesMut,
     /// Follows the traffic, so that a quiet connection holds little.
     read_size: usize,
-    /// For the large frame at the front of the buffer.
+    /// For the frame at the front of the buffer, if it is beyond the connection's share.
     permit: Option<OwnedSemaphorePermit>,
+    /// Since when that frame has waited for its permit.
+    queued: Option<Instant>,
     /// The buffer's length at the last check, and for how long it has not grown.
     progress: (usize, Duration),
 }
@@ -44,9 +49,18 @@ impl AsRef<[u8]> for ChargedFrame {
 }
 
 impl<'a> Inbox<'a> {
-    pub fn new(stream: &'a TcpStream, memory: &'a RequestMemory, max_frame: usize) -> Self {
-        let (buffer, permit, progress) = Default::default();
-        Self { stream, memory, max_frame, buffer, read_size: SMALLEST_READ, permit, progress }
+    pub fn new(socket: &'a Socket, memory: &'a Memory, max_frame: usize) -> Self {
+        let (permit, queued, progress) = Default::default();
+        Self {
+            socket,
+            memory,
+            max_frame,
+            buffer: socket.early_bytes(),
+            read_size: SMALLEST_READ,
+            permit,
+            queued,
+            progress,
+        }
     }
 
     /// The length of the frame at the front, once it is known.
@@ -79,30 +93,28 @@ impl<'a> Inbox<'a> {
 
     /// Reads some more or takes memory for it, and returns false at the end. It is safe to cancel.
     pub async fn fill(&mut self) -> Result<bool, Fault> {
-        let length = self.front_length()?.unwrap_or_default();
+        let (length, share) = (self.front_length()?.unwrap_or_default(), self.memory.share());
         let missing = (LENGTH_BYTES + length).saturating_sub(self.buffer.len());
-        let is_large = length > LARGEST_FREE_FRAME;
-        if is_large && self.permit.is_none() {
-            if self.buffer.len() >= 2 * LENGTH_BYTES {
-                frame::peek_api(&self.buffer[LENGTH_BYTES..])?;
-            }
-            self.permit = Some(self.memory.pool(length).take(length).await.ok_or(Fault::Gone)?);
-            // Another large frame is likely to follow, and whatever is read of it early has to be copied.
-            self.read_size = SMALLEST_READ;
-            return Ok(true);
+        if self.needs_memory() {
+            return self.take_memory(length).await.map(|()| true);
+        }
+        if self.buffer.is_empty() && share < 2 * LARGEST_READ {
+            self.buffer = BytesMut::new();
         }
         loop {
-            self.stream.readable().await.map_err(|_| Fault::Gone)?;
-            if self.buffer.capacity() - self.buffer.len()
-                < if is_large { missing } else { missing.max(self.read_size / 4) }
-            {
-                self.buffer.reserve(if is_large { missing + 2 * LENGTH_BYTES } else { missing.max(self.read_size) });
+            self.socket.tcp.readable().await.map_err(|_| Fault::Gone)?;
+            let (needed, wanted) = match self.permit {
+                Some(_) => (missing, missing + 2 * LENGTH_BYTES + self.socket.slack()),
+                None => (missing.max(self.read_size / 4), missing.max(self.read_size)),
+            };
+            if self.buffer.capacity() - self.buffer.len() < needed {
+                self.buffer.reserve(wanted);
             }
-            match self.read() {
+            match self.socket.try_read(&mut self.buffer) {
                 Ok(0) => return Ok(false),
-                Ok(read) if !is_large => {
-                    self.read_size =
-                        (4 * read).max(self.read_size - self.read_size / 8).clamp(SMALLEST_READ, LARGEST_READ);
+                Ok(read) if self.permit.is_none() => {
+                    let next = (4 * read).max(self.read_size - self.read_size / 8);
+                    self.read_size = next.min(share / 2).clamp(SMALLEST_READ, LARGEST_READ);
                     return Ok(true);
                 }
                 Ok(_) => return Ok(true),
@@ -112,45 +124,65 @@ impl<'a> Inbox<'a> {
         }
     }
 
-    /// A short read has emptied the socket. Telling the runtime so saves a second call that would find nothing.
-    fn read(&mut self) -> io::Result<usize> {
-        let room = self.buffer.capacity() - self.buffer.len();
-        let mut outcome = Err(ErrorKind::WouldBlock.into());
-        let _ = self.stream.try_io(Interest::READABLE, || {
-            outcome = self.stream.try_read_buf(&mut self.buffer);
-            if matches!(outcome, Ok(read) if 0 < read && read < room) {
-                Err(ErrorKind::WouldBlock.into())
-            } else {
-                Ok(())
+    async fn take_memory(&mut self, length: usize) -> Result<(), Fault> {
+        if self.buffer.len() >= 2 * LENGTH_BYTES {
+            frame::peek_api(&self.buffer[LENGTH_BYTES..]).map(drop).or_else(|error| match error {
+                frame::FrameError::UnknownApi(OrdlogRequest::KEY) => Ok(()),
+                other => Err(other),
+            })?;
+        }
+        let (pool, queued) = (self.memory.pool(length), *self.queued.get_or_insert_with(Instant::now));
+        self.permit = Some(pool.take(length).await.ok_or(Fault::Gone)?);
+        self.queued = None;
+        // Another large frame is likely to follow, and whatever is read of it early has to be copied.
+        self.read_size = SMALLEST_READ;
+        // Or a crowd of half-sent requests would each hold up the queue for a while.
+        if pool.is_wanted() && queued.elapsed() >= PROGRESS_INTERVAL {
+            let arrived = self.buffer.len() + rustix::io::ioctl_fionread(&self.socket.tcp).unwrap_or_default() as usize;
+            if arrived < length.min(SMALLEST_WINDOW) {
+                return Err(Fault::Stalled);
             }
-        });
-        outcome
+        }
+        Ok(())
     }
 
     /// Ends the connection without a reset, which could cost the client the replies that it has not read.
-    pub async fn discard_rest(self) {
-        let _ = rustix::net::shutdown(self.stream, rustix::net::Shutdown::Write);
-        let mut scratch = vec![0; LARGEST_FREE_FRAME];
+    pub async fn discard_rest(&self, patience: Duration) {
+        let tcp = &self.socket.tcp;
+        let _ = rustix::net::shutdown(tcp, rustix::net::Shutdown::Write);
         let discard = async {
             while let Ok(1..) =
-                self.stream.async_io(Interest::READABLE, || Ok(rustix::io::read(self.stream, &mut scratch[..])?)).await
+                tcp.async_io(Interest::READABLE, || Ok(rustix::io::read(tcp, &mut [0; 16 << 10][..])?)).await
             {
             }
         };
-        let _ = tokio::time::timeout(STALL_LIMIT, discard).await;
+        let _ = tokio::time::timeout(patience, discard).await;
     }
 
-    pub fn holds_memory(&self) -> bool {
+    pub fn needs_memory(&self) -> bool {
+        let is_large = |length| length > LARGEST_SMALL.min(self.memory.share() / 2);
+        self.permit.is_none() && (self.queued.is_some() || self.front_length().ok().flatten().is_some_and(is_large))
+    }
+
+    pub fn has_half_a_frame(&self) -> bool {
+        !self.buffer.is_empty()
+    }
+
+    /// Whether the next frame is one that a pool has paid for.
+    pub fn is_charged(&self) -> bool {
         self.permit.is_some()
     }
 
     /// Call it after each [`PROGRESS_INTERVAL`] spent reading.
-    pub fn check_progress(&mut self) -> Result<(), Fault> {
-        let Some(length) = self.permit.as_ref().map(OwnedSemaphorePermit::num_permits) else { return Ok(()) };
+    pub fn check_progress(&mut self, patience: Duration) -> Result<(), Fault> {
+        if self.buffer.is_empty() || self.queued.is_some() {
+            return Ok(());
+        }
         let (before, still_for) = self.progress;
         let arrived = self.buffer.len() - before;
         self.progress = (self.buffer.len(), if arrived == 0 { still_for + PROGRESS_INTERVAL } else { Duration::ZERO });
-        let hogs = before > 0 && arrived < length / 16 && self.memory.pool(length).is_wanted();
-        if hogs || self.progress.1 >= STALL_LIMIT { Err(Fault::Stalled) } else { Ok(()) }
+        let held = self.permit.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let hogs = before > 0 && arrived < held / 16 && self.memory.pool(held).is_wanted();
+        if hogs || self.progress.1 >= patience { Err(Fault::Stalled) } else { Ok(()) }
     }
 }

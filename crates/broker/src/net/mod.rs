@@ -1,39 +1,49 @@
 //! Sockets: accepting clients, reading their frames within a memory budget, and replying in order.
 
 mod connection;
+mod entrance;
 mod inbox;
 mod memory;
 mod outbox;
+mod socket;
 
-use std::io;
-use std::net::SocketAddr;
+use std::future::poll_fn;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::Duration;
 
-use ordlog_protocol::StrBytes;
+use foldhash::HashMap;
 use ordlog_protocol::frame::FrameError;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use ordlog_security::tls::{ServerConnection, subject};
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use memory::RequestMemory;
+pub use entrance::{Endpoint, Entrance, bind};
+pub use memory::Memory;
+use memory::OnDrop;
 pub use outbox::Outbox;
+pub use socket::Socket;
 
-use crate::StartError;
+use crate::access::{ANONYMOUS, User};
+use crate::api::Client;
 use crate::file_shares::FileShares;
 use crate::node::Node;
-use crate::settings::Settings;
 
-/// How long a half-sent request or a half-read reply may stand still.
-const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// How long a stopping broker waits for a client to take its last replies.
 const GRACE: Duration = Duration::from_secs(3);
 
 /// For clients on this machine, where a buffer that the kernel lets grow to megabytes sends a third slower. Other
 /// clients keep the kernel's tuning, which a long path needs.
 const LOCAL_SEND_BUFFER_BYTES: usize = 192 << 10;
+
+/// Strangers must not be able to fill the log.
+const MOST_WARNINGS_IN_A_SECOND: u32 = 20;
 
 /// Why the broker closes a connection.
 #[derive(Debug, thiserror::Error)]
@@ -46,78 +56,55 @@ pub enum Fault {
     Unsupported(ordlog_protocol::messages::ApiKey, i16),
     #[error("a request with acks=0 failed, and closing is the only way to say so: {0}")]
     Unacknowledged(String),
+    #[error("the TLS handshake failed: {0}")]
+    Handshake(std::io::Error),
+    #[error("it is not logged in: {0}")]
+    Login(String),
+    #[error("its address has reached max.connections.per.ip")]
+    Crowd,
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error("the client has gone")]
     Gone,
 }
 
-/// The address that clients are told to use.
-#[derive(Clone)]
-pub struct Endpoint {
-    pub host: StrBytes,
-    pub port: i32,
-}
-
-impl Endpoint {
-    /// Unless one is set, it is the address that was asked for or, on all interfaces, the one that was `reached`.
-    pub fn advertised(settings: &Settings, bound: SocketAddr, reached: SocketAddr) -> Self {
-        let (host, port) = match (&settings.advertise, settings.listen.rsplit_once(':')) {
-            (Some(advertised), _) => advertised.clone(),
-            (None, Some((host, _))) if !bound.ip().is_unspecified() => {
-                (host.trim_matches(['[', ']']).to_owned(), bound.port())
-            }
-            _ => (reached.ip().to_canonical().to_string(), bound.port()),
-        };
-        Self { host: host.into(), port: port.into() }
-    }
-
-    /// For other nodes to pass on. On all interfaces, it is the host by which they reach this one.
-    pub fn among_peers(settings: &Settings, bound: SocketAddr, peer_address: &str) -> Self {
-        let mut endpoint = Self::advertised(settings, bound, bound);
-        if let Some((host, _)) =
-            peer_address.rsplit_once(':').filter(|_| settings.advertise.is_none() && bound.ip().is_unspecified())
-        {
-            endpoint.host = host.trim_matches(['[', ']']).to_owned().into();
-        }
-        endpoint
-    }
-}
-
-pub async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), StartError> {
-    let bound = try_bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
-    bound
-        .map(|(bound, listener)| (listener, bound))
-        .map_err(|cause| StartError::Listen { address: address.to_owned(), cause })
-}
-
-async fn try_bind(address: &str) -> io::Result<TcpListener> {
-    let resolved = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
-    let address = resolved.ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.set_keepalive(true)?;
-    socket.bind(address)?;
-    // After a restart every client comes back at once.
-    socket.listen(4096)
+/// What all connections share.
+struct Lobby {
+    node: Arc<Node>,
+    entrances: Vec<Entrance>,
+    by_address: Mutex<HashMap<IpAddr, usize>>,
+    /// The second that is being counted, and its warnings.
+    warned: Mutex<(Instant, u32)>,
 }
 
 /// Serves clients until `stop`, then lets them have the replies that they are owed.
-pub async fn serve(node: Arc<Node>, listener: TcpListener, bound: SocketAddr, stop: CancellationToken) {
-    let connections = TaskTracker::new();
-    let places = Arc::new(Semaphore::new(FileShares::of_this_process().connections));
-    // Beyond their share of open files, clients wait in the backlog, or the store could not open its own.
+pub async fn serve(node: Arc<Node>, entrances: Vec<(TcpListener, Entrance)>, stop: CancellationToken) {
+    let (listeners, entrances): (Vec<_>, _) = entrances.into_iter().unzip();
+    let most = FileShares::of_this_process().connections.min(node.cluster.settings.max_connections);
+    let (places, connections) = (Arc::new(Semaphore::new(most)), TaskTracker::new());
+    let lobby = Arc::new(Lobby { node, entrances, by_address: Mutex::default(), warned: (Instant::now(), 0).into() });
+    // Beyond the limit, clients wait in the backlog.
     let accept = async || {
         if places.available_permits() == 0 {
-            tracing::warn!("new clients must wait: connections have used their share of the limit on open files");
+            lobby.warn(format_args!("new clients must wait: {most} are all that max.connections and open files allow"));
         }
-        (places.clone().acquire_owned().await, listener.accept().await)
+        let (place, first) = (places.clone().acquire_owned().await, fastrand::usize(..listeners.len()));
+        let any = poll_fn(|context| {
+            let polled = |index: usize| listeners[index].poll_accept(context).map(|accepted| (index, accepted));
+            (first..listeners.len()).chain(0..first).map(polled).find(Poll::is_ready).unwrap_or(Poll::Pending)
+        });
+        (place, any.await)
     };
-    while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
+    while let Some((place, (index, accepted))) = stop.run_until_cancelled(accept()).await {
         match accepted {
-            Ok((stream, client)) => {
-                let attending = attend(node.clone(), stream, client, bound, stop.child_token());
-                connections.spawn(async { (attending.await, place) });
+            Ok((stream, from)) => {
+                let (lobby, stop) = (lobby.clone(), stop.child_token());
+                connections.spawn(async move {
+                    match lobby.attend(stream, from, &lobby.entrances[index], stop).await {
+                        Ok(()) | Err(Fault::Gone) => drop(place),
+                        Err(fault) => lobby.warn(format_args!("closing the connection from {from}: {fault}")),
+                    }
+                });
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -125,32 +112,83 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener, bound: SocketAddr, st
             }
         }
     }
-    drop(listener);
+    drop(listeners);
     connections.close();
     connections.wait().await;
 }
 
-async fn attend(node: Arc<Node>, stream: TcpStream, client: SocketAddr, bound: SocketAddr, stop: CancellationToken) {
-    let Ok(reached) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) else { return };
-    if client.ip() == reached.ip() {
-        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, LOCAL_SEND_BUFFER_BYTES);
+impl Lobby {
+    async fn attend(
+        &self,
+        mut tcp: TcpStream,
+        from: SocketAddr,
+        entrance: &Entrance,
+        stop: CancellationToken,
+    ) -> Result<(), Fault> {
+        let (node, settings, host) = (&self.node, &self.node.cluster.settings, from.ip().to_canonical());
+        let limit = settings.max_connections_by_address.get(&host).unwrap_or(&settings.max_connections_per_address);
+        let (from_there, _counted) = (self.count(host, 1), OnDrop(|| _ = self.count(host, -1)));
+        if from_there > *limit {
+            return Err(Fault::Crowd);
+        }
+        let reached = tcp.set_nodelay(true).and_then(|()| tcp.local_addr()).map_err(|_| Fault::Gone)?.ip();
+        if from.ip() == reached {
+            let _ = rustix::net::sockopt::set_socket_send_buffer_size(&tcp, LOCAL_SEND_BUFFER_BYTES);
+        }
+        let (deadline, mut tls) = (Instant::now() + settings.login_timeout, None);
+        if let Some(acceptor) = &entrance.tls {
+            let handshake = Box::pin(stop.run_until_cancelled(timeout_at(deadline, acceptor.shake_hands(&mut tcp))));
+            tls = match handshake.await.ok_or(Fault::Gone)?.unwrap_or_else(|late| Err(late.into())) {
+                // As from a probe that only opens the port.
+                Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => return Err(Fault::Gone),
+                shaken => Some(Box::new(shaken.map_err(Fault::Handshake)?)),
+            };
+        }
+        let user = user_at_entrance(entrance, tls.as_deref())?.map(|name| User::new(&name, host, &node.cluster));
+        let (socket, endpoint) = (Socket::new(tcp, tls), entrance.endpoint(&reached.to_canonical().to_string()));
+        let mut client = Client::new(node, Some((&socket, &entrance.protection)), from, endpoint, user);
+        let stopping = async {
+            stop.cancelled().await;
+            // To the connection this looks like a client that has sent its last request.
+            let _ = rustix::net::shutdown(&socket.tcp, rustix::net::Shutdown::Read);
+            tokio::time::sleep(GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            ended = connection::run(&mut client, &socket, deadline) => ended,
+            () = stopping => Ok(()),
+        }
     }
-    let endpoint = Endpoint::advertised(&node.cluster.settings, bound, reached);
-    let stopping = async {
-        stop.cancelled().await;
-        // To the connection this looks like a client that has sent its last request.
-        let _ = rustix::net::shutdown(&stream, rustix::net::Shutdown::Read);
-        tokio::time::sleep(GRACE).await;
-    };
-    let connections = &node.cluster.store.counters.connections;
-    connections.fetch_add(1, Relaxed);
-    tokio::select! {
-        biased;
-        ended = connection::run(&node, &stream, client, endpoint) => match ended {
-            Ok(()) | Err(Fault::Gone) => {}
-            Err(fault) => tracing::warn!("closing the connection from {client}: {fault}"),
+
+    /// Gives the connections that the address now has.
+    fn count(&self, host: IpAddr, change: isize) -> usize {
+        let (mut by_address, all) = (self.by_address.lock(), &self.node.cluster.store.counters.connections);
+        let count = by_address.remove(&host).unwrap_or_default().saturating_add_signed(change);
+        by_address.extend((count > 0).then_some((host, count)));
+        all.store(all.load(Relaxed).saturating_add_signed(change as i64), Relaxed);
+        self.node.memory.share_among(all.load(Relaxed) as usize);
+        count
+    }
+
+    fn warn(&self, message: std::fmt::Arguments) {
+        let (since, count) = &mut *self.warned.lock();
+        if since.elapsed() >= Duration::from_secs(1) {
+            (*since, *count) = (Instant::now(), 0);
+        }
+        *count += 1;
+        if *count <= MOST_WARNINGS_IN_A_SECOND { tracing::warn!("{message}") } else { tracing::debug!("{message}") }
+    }
+}
+
+/// `None` if the client has yet to log in.
+fn user_at_entrance(entrance: &Entrance, tls: Option<&ServerConnection>) -> Result<Option<String>, Fault> {
+    let protection = &entrance.protection;
+    match tls.filter(|tls| tls.peer_certificates().is_some()) {
+        _ if protection.protocol.has_sasl() => Ok(None),
+        None => Ok(Some(ANONYMOUS.into())),
+        Some(tls) => match subject(tls).and_then(|subject| protection.rules.name(&subject)) {
+            None => Err(Fault::Login(format!("ssl.principal.mapping.rules makes no name of {:?}", subject(tls)))),
+            named => Ok(named),
         },
-        () = stopping => {}
     }
-    connections.fetch_sub(1, Relaxed);
 }

@@ -1,12 +1,12 @@
 //! Collects a connection's replies, and sends stored records without copying them.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, IoSlice};
+use std::time::Duration;
 
 use ordlog_storage::log::Slice;
-use tokio::io::Interest;
-use tokio::net::TcpStream;
 
-use super::STALL_LIMIT;
+use super::socket::Sender;
+use super::{Memory, Socket};
 
 /// Less than this is cheaper to copy than to point at.
 const SMALLEST_SHARED: usize = 4 << 10;
@@ -37,20 +37,32 @@ impl Outbox {
 
     /// After a failure replies are dropped, and the connection goes on to the end of what the client has sent: that
     /// may hold records with `acks=0`.
-    pub(super) async fn flush(&mut self, stream: &TcpStream) {
-        if !self.broken && !self.buffer.is_empty() && self.send(stream).await.is_err() {
+    pub(super) async fn flush(&mut self, socket: &Socket, memory: &Memory) {
+        if !self.broken && !self.buffer.is_empty() && self.send(socket, memory).await.is_err() {
             self.broken = true;
-            let _ = rustix::net::shutdown(stream, rustix::net::Shutdown::Both);
+            // The kernel must not go on holding what was not read.
+            let _ = rustix::net::sockopt::set_socket_linger(&socket.tcp, Some(Duration::ZERO));
+            let _ = rustix::net::shutdown(&socket.tcp, rustix::net::Shutdown::Both);
         }
         self.buffer.clear();
-        self.buffer.shrink_to(KEPT_CAPACITY);
+        self.buffer.shrink_to(KEPT_CAPACITY.min(memory.share() / 4));
         self.inserts.clear();
+        self.inserts.shrink_to(memory.share() / 4 / size_of::<(usize, Slice)>());
         self.inserted_bytes = 0;
     }
 
-    async fn send(&self, stream: &TcpStream) -> io::Result<()> {
+    /// Whether the client has stopped taking replies.
+    pub(super) fn is_broken(&self) -> bool {
+        self.broken
+    }
+
+    async fn send(&self, socket: &Socket, memory: &Memory) -> io::Result<()> {
+        let in_memory = |(_, slice): &(usize, Slice)| if let Slice::Memory(bytes) = slice { bytes.len() } else { 0 };
+        let held = self.buffer.capacity() + self.inserts.iter().map(in_memory).sum::<usize>();
+        let mut sender = Sender::new(socket, &memory.unread, held);
         if self.inserts.is_empty() {
-            return send_memory(stream, &mut [IoSlice::new(&self.buffer)]).await;
+            sender.memory(&mut [IoSlice::new(&self.buffer)]).await?;
+            return sender.finish().await;
         }
         let (mut parts, mut sent) = (Vec::new(), 0);
         for (place, slice) in &self.inserts {
@@ -58,49 +70,13 @@ impl Outbox {
             match slice {
                 Slice::Memory(bytes) => parts.push(IoSlice::new(bytes)),
                 Slice::File { lease, position, length } => {
-                    send_memory(stream, &mut std::mem::take(&mut parts)).await?;
-                    let (mut position, end) = (*position, *position + *length as u64);
-                    while position < end {
-                        let rest = (end - position) as usize;
-                        position += when_writable(stream, || lease.file().send(stream, position, rest)).await? as u64;
-                    }
+                    sender.memory(&mut std::mem::take(&mut parts)).await?;
+                    sender.file(lease.file(), *position, *length).await?;
                 }
             }
         }
         parts.push(IoSlice::new(&self.buffer[sent..]));
-        send_memory(stream, &mut parts).await
-    }
-}
-
-async fn send_memory(stream: &TcpStream, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-    use rustix::net::{SendFlags, send, sendmsg};
-    const MOST_PARTS: usize = 1024;
-    IoSlice::advance_slices(&mut parts, 0);
-    while !parts.is_empty() {
-        let sent = when_writable(stream, || match &*parts {
-            [only] => Ok(send(stream, only, SendFlags::NOSIGNAL)?),
-            _ => Ok(sendmsg(
-                stream,
-                &parts[..parts.len().min(MOST_PARTS)],
-                &mut Default::default(),
-                SendFlags::NOSIGNAL,
-            )?),
-        });
-        let sent = sent.await?;
-        IoSlice::advance_slices(&mut parts, sent);
-    }
-    Ok(())
-}
-
-async fn when_writable(stream: &TcpStream, mut write: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
-    tokio::task::coop::consume_budget().await;
-    loop {
-        match stream.try_io(Interest::WRITABLE, &mut write) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                tokio::time::timeout(STALL_LIMIT, stream.writable()).await??
-            }
-            Ok(0) => return Err(ErrorKind::WriteZero.into()),
-            outcome => return outcome,
-        }
+        sender.memory(&mut parts).await?;
+        sender.finish().await
     }
 }

@@ -16,12 +16,13 @@ use uuid::Uuid;
 
 use super::Quorum;
 use super::gossip::Status;
+use crate::access::User;
 use crate::cluster::Cluster;
 use crate::node::Node;
 use crate::shard::{Applied, Command, METADATA_SHARD, Outcome, PartitionKey, ShardId};
 use crate::store::UNWRITTEN_BUDGET;
 use crate::transactions::{Enlistment, Unfinished};
-use crate::{api, chores, growth};
+use crate::{api, backup, chores, growth};
 
 /// For how long a command waits for its shard to have a leader.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(8);
@@ -48,6 +49,7 @@ pub enum Errand {
     Forward {
         frame: Bytes,
         from: SocketAddr,
+        user: User,
     },
     Create {
         name: String,
@@ -59,12 +61,13 @@ pub enum Errand {
     Growth(growth::Errand),
     Enlist(Enlistment),
     UnfinishedTransactions,
+    Backup(backup::Errand),
 }
 
 impl Errand {
     fn route(&self) -> (Lane, Duration) {
         match self {
-            Self::Excerpt { .. } => (Lane::Copies, Duration::from_secs(30)),
+            Self::Excerpt { .. } | Self::Backup(backup::Errand::Cut { .. }) => (Lane::Copies, Duration::from_secs(30)),
             Self::Forward { .. } => (Lane::Errands, Duration::from_secs(300)),
             Self::Create { .. } | Self::Growth(growth::Errand::Refresh) => (Lane::Errands, 3 * COMMIT_PATIENCE),
             _ => (Lane::Errands, COMMIT_PATIENCE),
@@ -188,15 +191,10 @@ async fn run(node: Arc<Node>, errand: Errand) -> Result<Message, String> {
             timeout(SHOW_PATIENCE, cluster.await_published(version)).await.map_err(|_| "its metadata is behind")?;
             Message::default()
         }
-        Errand::Excerpt { shard, of, offsets } => {
-            let partition = cluster.store.shard(known(shard)?).partition(of).ok_or("it lacks the partition")?;
-            let read = tokio::task::spawn_blocking(move || partition.log.excerpt(offsets)).await;
-            let excerpt = read.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
-            Message::new(&excerpt.ok_or("its replica is behind")?)
-        }
-        Errand::Forward { frame, from } => {
-            let endpoint = cluster.quorum.as_ref().ok_or("it is not in a cluster")?.endpoint.clone();
-            Message::new(&api::answer_forwarded(&node, frame, from, endpoint).await.map_err(|fault| fault.to_string())?)
+        Errand::Excerpt { shard, of, offsets } => Message::new(&cluster.excerpt(shard, of, offsets).await?),
+        Errand::Backup(errand) => Message::new(&errand.run(&node.cluster).await?),
+        Errand::Forward { frame, from, user } => {
+            Message::new(&api::answer_forwarded(&node, frame, from, user).await.map_err(|fault| fault.to_string())?)
         }
         Errand::Create { name } if cluster.is_controller() => {
             Message::new(&Box::pin(cluster.create_by_default(&name)).await.err().map_or(0, |error| error.code()))

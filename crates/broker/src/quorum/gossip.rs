@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use ordlog_protocol::StrBytes;
 use ordlog_replication::{LEASE, Lane, MemberId, Message, node_of};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,8 @@ const ELECTION_PATIENCE: Duration = LEASE.saturating_mul(5).checked_div(2).expec
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub member: MemberId,
-    pub endpoint: (String, i32),
+    /// Each listener's name, host and port.
+    pub endpoints: Vec<(String, String, i32)>,
     pub rack: Option<String>,
     pub release: String,
     pub level: u32,
@@ -152,12 +154,12 @@ impl Gossip {
         }
     }
 
-    pub fn topology(&self, roster: &Roster) -> Topology {
+    pub fn topology(&self, roster: &Roster, listener: &StrBytes) -> Topology {
         let state = self.state.read();
-        let broker = |status: &Status| BrokerView {
-            id: node_of(status.member),
-            endpoint: Endpoint { host: status.endpoint.0.clone().into(), port: status.endpoint.1 },
-            rack: status.rack.clone(),
+        let broker = |status: &Status| {
+            let (_, host, port) = status.endpoints.iter().find(|(name, ..)| *listener == **name)?;
+            let endpoint = Endpoint { listener: listener.clone(), host: host.clone().into(), port: *port };
+            Some(BrokerView { id: node_of(status.member), endpoint, rack: status.rack.clone() })
         };
         let shard = |(shard, &epoch): (ShardId, &i32)| {
             let (leader, mut replicas) = (state.leader(shard), Vec::new());
@@ -171,7 +173,10 @@ impl Gossip {
             ShardView { leader: leader.map(|(node, _)| node), epoch, replicas, in_sync }
         };
         let brokers = state.all_live().filter(|status| status.is_ready || !status.leads.is_empty());
-        Topology { brokers: brokers.map(broker).collect(), shards: (0..).zip(&state.epochs).map(shard).collect() }
+        Topology {
+            brokers: brokers.filter_map(broker).collect(),
+            shards: (0..).zip(&state.epochs).map(shard).collect(),
+        }
     }
 }
 

@@ -49,7 +49,7 @@ pub struct Quorum {
     peers: Arc<Peers>,
     member: MemberId,
     /// This node, as other nodes tell clients to reach it.
-    endpoint: Endpoint,
+    endpoints: Vec<Endpoint>,
     groups: Vec<Arc<Group>>,
     /// For each shard, the member to which its leader should hand over.
     heirs: Vec<watch::Sender<Option<MemberId>>>,
@@ -70,7 +70,7 @@ impl Quorum {
         bells: &Arc<Bells>,
         outbox: Arc<Outbox>,
         peers: Arc<Peers>,
-        endpoint: Endpoint,
+        endpoints: Vec<Endpoint>,
     ) -> Result<Self, String> {
         let (mut groups, member) = (Vec::new(), peers.card().member);
         for (shard, log) in store.shard_ids().zip(&store.logs) {
@@ -86,7 +86,7 @@ impl Quorum {
             gossip,
             peers,
             member,
-            endpoint,
+            endpoints,
             groups,
             heirs,
             due,

@@ -210,8 +210,10 @@ impl Quorum {
                 None if node.member.is_none() => NodeState::Awaited,
                 None => NodeState::Down,
             };
-            let address =
-                status.as_ref().map(|status| crate::settings::join_address(&status.endpoint.0, status.endpoint.1));
+            let address = status
+                .as_ref()
+                .and_then(|it| it.endpoints.first())
+                .map(|(_, host, port)| crate::settings::join_address(host, port));
             let (peer_address, rack, release) = (node.address.clone(), node.rack.clone(), status.map(|it| it.release));
             ClusterNode { id, state, address, peer_address, rack, release }
         };

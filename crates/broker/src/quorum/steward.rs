@@ -87,7 +87,7 @@ pub(super) fn announce(cluster: &Cluster, quorum: &Quorum) {
     let is_ready = quorum.is_ready.load(SeqCst);
     quorum.gossip.hear(Status {
         member: quorum.member,
-        endpoint: (quorum.endpoint.host.to_string(), quorum.endpoint.port),
+        endpoints: quorum.endpoints.iter().map(|it| (it.listener.to_string(), it.host.to_string(), it.port)).collect(),
         rack: cluster.settings.rack.clone(),
         release: env!("CARGO_PKG_VERSION").into(),
         level: cluster.settings.command_level,

@@ -1,29 +1,74 @@
-//! Listeners, in Kafka's form `PLAINTEXT://host:port`.
+//! Listeners, in Kafka's form `NAME://host:port`.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use super::Settings;
 use super::value::items;
 
-/// The host, without brackets, and port of the one listener for clients.
-pub(super) fn client_listener(listeners: &str) -> Result<(&str, u16), String> {
-    let mut for_clients = items(listeners).filter(|listener| !is_controller(listener));
-    let (Some(listener), None) = (for_clients.next(), for_clients.next()) else {
-        return Err("expected exactly one listener for clients, such as PLAINTEXT://127.0.0.1:9092".to_owned());
-    };
-    match listener.split_once("://") {
-        Some((name, address)) if name.eq_ignore_ascii_case("PLAINTEXT") => host_and_port(address),
-        Some(_) => Err("only a listener named PLAINTEXT is supported, without TLS or SASL".to_owned()),
-        None => host_and_port(listener),
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// In capitals. `listener.security.protocol.map` gives its protocol, unless it is a protocol's name.
+    pub name: String,
+    /// Without brackets.
+    pub host: String,
+    /// 0 picks a free one.
+    pub port: u16,
+}
+
+impl Listener {
+    pub fn address(&self) -> String {
+        join(&self.host, self.port)
     }
 }
 
-/// Like [`client_listener`], for an address that clients must be able to dial.
-pub(super) fn advertised_listener(listeners: &str) -> Result<(&str, u16), String> {
-    let (host, port) = client_listener(listeners)?;
-    if host.is_empty() || host.parse().is_ok_and(|address: IpAddr| address.is_unspecified()) || port == 0 {
+impl fmt::Display for Listener {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}{}{}", self.name, if self.name.is_empty() { "" } else { "://" }, self.address())
+    }
+}
+
+impl Settings {
+    /// What clients of a listener are told to connect to, if that is set. One without a name is for the first.
+    pub fn advertised_for(&self, listener: &Listener) -> Option<&Listener> {
+        let is_first = self.listeners.first().is_some_and(|first| first.name == listener.name);
+        self.advertised.iter().find(|it| it.name == listener.name || is_first && it.name.is_empty())
+    }
+
+    /// Moves every listener to a free port of this machine.
+    pub(crate) fn listen_anywhere_here(&mut self) {
+        self.listeners.iter_mut().for_each(|listener| (listener.host, listener.port) = ("127.0.0.1".into(), 0));
+    }
+}
+
+/// The listeners for clients. One that is given without a name gets `unnamed`.
+pub(super) fn client_listeners(text: &str, unnamed: &str) -> Result<Vec<Listener>, String> {
+    let mut listeners = Vec::<Listener>::new();
+    for item in items(text).filter(|listener| !is_controller(listener)) {
+        let (name, address) = item.split_once("://").unwrap_or((unnamed, item));
+        let ((host, port), name) = (host_and_port(address)?, name.to_ascii_uppercase());
+        if listeners.iter().any(|other| other.name == name) {
+            return Err("each listener needs a name of its own, as in INSIDE://:9092,OUTSIDE://:9094".to_owned());
+        }
+        listeners.push(Listener { name, host: if host.is_empty() { "0.0.0.0" } else { host }.into(), port });
+    }
+    if listeners.is_empty() {
+        return Err("expected a listener for clients, such as PLAINTEXT://127.0.0.1:9092".to_owned());
+    }
+    Ok(listeners)
+}
+
+/// Like [`client_listeners`], for addresses that clients must be able to dial.
+pub(super) fn advertised_listeners(text: &str) -> Result<Vec<Listener>, String> {
+    let listeners = client_listeners(text, "")?;
+    if listeners.iter().any(|it| it.host.parse().is_ok_and(|host: IpAddr| host.is_unspecified()) || it.port == 0) {
         return Err("expected the host name or address, and the port, by which clients reach this broker".to_owned());
     }
-    Ok((host, port))
+    Ok(listeners)
+}
+
+pub(super) fn show(listeners: &[Listener]) -> Option<String> {
+    (!listeners.is_empty()).then(|| listeners.iter().map(Listener::to_string).collect::<Vec<_>>().join(","))
 }
 
 /// An address that other nodes can dial, in its one spelling.

@@ -51,18 +51,18 @@ macro_rules! millis {
 }
 
 #[rustfmt::skip]
-pub(super) static BROKER_SETTINGS: &[BrokerSetting] = &[
+static BROKER_SETTINGS: &[BrokerSetting] = &[
     BrokerSetting {
         names: &["log.dirs", "log.dir"], kind: Kind::List, doc: "The folder that holds all data.",
         get: |settings| Some(settings.data_dir.display().to_string()), set: set_data_dir,
     },
     BrokerSetting {
-        names: &["listeners"], kind: Kind::List, doc: "The address on which clients are accepted.",
-        get: |settings| Some(format!("PLAINTEXT://{}", settings.listen)), set: set_listen,
+        names: &["listeners"], kind: Kind::List, doc: "The addresses on which clients are accepted.",
+        get: |settings| address::show(&settings.listeners), set: set_listen,
     },
     BrokerSetting {
-        names: &["advertised.listeners"], kind: Kind::List, doc: "The address that clients are told to connect to.",
-        get: show_advertise, set: set_advertise,
+        names: &["advertised.listeners"], kind: Kind::List, doc: "The addresses that clients are told to connect to.",
+        get: |settings| address::show(&settings.advertised), set: set_advertise,
     },
     BrokerSetting {
         names: &["fsync"], kind: Kind::Text, doc: "Whether writes are synced to disk before they are acknowledged.",
@@ -94,6 +94,30 @@ pub(super) static BROKER_SETTINGS: &[BrokerSetting] = &[
     count!("socket.request.max.bytes", max_request_bytes, Kind::Int(1), "The largest request."),
     count!("fetch.max.bytes", fetch_max_bytes, Kind::Int(1024), "The most record bytes in one fetch response."),
     millis!("connections.max.idle.ms", idle_timeout, Kind::Long(-1), "How long an idle connection stays open."),
+    millis!("connections.max.stall.ms", stall_timeout, Kind::Int(1),
+        "How long a half-sent request or a half-read reply may stand still."),
+    millis!("connections.max.login.ms", login_timeout, Kind::Int(1), "How long TLS's handshake and a login may take."),
+    count!("sasl.server.max.receive.size", max_login_bytes, Kind::Int(1024), "The most bytes before a login."),
+    count!("max.connections", max_connections, Kind::Int(1), "The most clients at once."),
+    count!("max.connections.per.ip", max_connections_per_address, Kind::Int(0), "The most clients from one address."),
+    BrokerSetting {
+        names: &["max.connections.per.ip.overrides"], kind: Kind::List, doc: "Other limits for some addresses.",
+        get: |settings| settings.given.get("max.connections.per.ip.overrides").cloned(), set: set_connections_by_address,
+    },
+    BrokerSetting {
+        names: &["queued.max.request.bytes"], kind: Kind::Long(-1), doc: "The memory for requests of up to 4 MiB.",
+        get: |settings| Some(settings.request_memory_bytes.to_string()), set: set_request_memory,
+    },
+    count!("queued.max.response.bytes", reply_memory_bytes, Kind::Long(1 << 20),
+        "The memory for replies that their clients have not taken."),
+    count!("max.partitions", max_partitions, Kind::Between(1, 200_000), "The most partitions in the cluster."),
+    count!("max.groups", max_groups, Kind::Int(1), "The most groups that this broker coordinates."),
+    count!("max.members", max_members, Kind::Int(1), "The most members in all those groups."),
+    count!("max.producer.ids", max_producer_ids, Kind::Int(1),
+        "The most producer ids that this broker remembers, counted once for each partition."),
+    count!("max.transactional.ids", max_transactional_ids, Kind::Int(1),
+        "The most transactional ids that this broker remembers."),
+    flag!("insecure", insecure, "Whether ports without authentication may be opened beyond loopback."),
     millis!("log.retention.check.interval.ms", retention_check_interval, Kind::Long(1),
         "How often retention is applied."),
     millis!("log.cleaner.backoff.ms", cleaner_backoff, Kind::Long(0),
@@ -138,8 +162,12 @@ pub(super) static BROKER_SETTINGS: &[BrokerSetting] = &[
         "Whether to start although the journal is damaged, giving up what follows the damage."),
 ];
 
+pub(super) fn all() -> impl Iterator<Item = &'static BrokerSetting> {
+    BROKER_SETTINGS.iter().chain(super::security::SECURITY_SETTINGS)
+}
+
 pub(super) fn find(name: &str) -> Option<&'static BrokerSetting> {
-    BROKER_SETTINGS.iter().find(|setting| setting.names.contains(&name))
+    all().find(|setting| setting.names.contains(&name))
 }
 
 /// What -1 stands for. Unlike `Duration::MAX`, a century can be added to the present time.
@@ -171,8 +199,7 @@ fn set_data_dir(settings: &mut Settings, text: &str) -> Result<(), String> {
 }
 
 fn set_listen(settings: &mut Settings, text: &str) -> Result<(), String> {
-    let (host, port) = address::client_listener(text)?;
-    settings.listen = address::join(host, port);
+    settings.listeners = address::client_listeners(text, "PLAINTEXT")?;
     Ok(())
 }
 
@@ -183,14 +210,27 @@ fn set_peer_listen(settings: &mut Settings, text: &str) -> Result<(), String> {
 }
 
 fn set_advertise(settings: &mut Settings, text: &str) -> Result<(), String> {
-    let (host, port) = address::advertised_listener(text)?;
-    settings.advertise = Some((host.to_owned(), port));
+    settings.advertised = address::advertised_listeners(text)?;
     Ok(())
 }
 
-fn show_advertise(settings: &Settings) -> Option<String> {
-    let (host, port) = settings.advertise.as_ref()?;
-    Some(format!("PLAINTEXT://{}", address::join(host, *port)))
+fn set_request_memory(settings: &mut Settings, text: &str) -> Result<(), String> {
+    settings.request_memory_bytes = match number::<i64>(text) {
+        -1 => Settings::default().request_memory_bytes,
+        bytes if bytes < 8 << 20 => return Err(format!("expected at least {}", 8 << 20)),
+        bytes => bytes.min(1 << 40) as usize,
+    };
+    Ok(())
+}
+
+fn set_connections_by_address(settings: &mut Settings, text: &str) -> Result<(), String> {
+    let limit = |item: &str| {
+        let (address, count) = item.rsplit_once(':')?;
+        Some((address.trim().trim_matches(['[', ']']).parse().ok()?, count.trim().parse().ok()?))
+    };
+    let limits = items(text).map(limit).collect::<Option<_>>();
+    settings.max_connections_by_address = limits.ok_or("expected IP addresses with counts, such as 10.0.0.1:200")?;
+    Ok(())
 }
 
 fn set_fsync(settings: &mut Settings, text: &str) -> Result<(), String> {

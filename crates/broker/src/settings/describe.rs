@@ -1,6 +1,5 @@
 //! Settings as admin tools see them. Those without effect are shown only where somebody set them.
 
-use super::broker::BROKER_SETTINGS;
 use super::layers::Given;
 use super::topic::{BrokerName, TOPIC_SETTINGS, TopicSetting};
 use super::value::{Kind, number};
@@ -82,7 +81,7 @@ impl Settings {
     fn describe_start_up_settings(&self) -> Vec<Description> {
         let defaults = Self::default();
         let mut descriptions = Vec::new();
-        for setting in BROKER_SETTINGS {
+        for setting in super::broker::all() {
             let (value, default) = ((setting.get)(self), (setting.get)(&defaults));
             // The fields are public, so a value may have changed without passing through `set`.
             let is_set = value != default || setting.names.iter().any(|name| self.given.contains_key(*name));

@@ -32,7 +32,8 @@ impl SettingError {
     }
 
     pub(super) fn invalid(name: &str, value: &str, cause: impl Into<String>) -> Self {
-        Self::Invalid { name: name.to_owned(), value: excerpt(value), cause: cause.into() }
+        let value = if super::is_secret(name) { "[hidden]".into() } else { excerpt(value) };
+        Self::Invalid { name: name.to_owned(), value, cause: cause.into() }
     }
 }
 

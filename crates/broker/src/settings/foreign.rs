@@ -11,6 +11,7 @@ pub(super) const TUNING: &[&str] = &[
     "background.threads",
     "broker.heartbeat.interval.ms",
     "broker.session.timeout.ms",
+    "connection.failed.authentication.delay.ms",
     "controlled.shutdown.enable",
     "controller.listener.names",
     "controller.performance.*",
@@ -52,7 +53,7 @@ pub(super) const TUNING: &[&str] = &[
     "offsets.topic.compression.codec",
     "producer.id.expiration.check.interval.ms",
     "producer.purgatory.purge.interval.requests",
-    "queued.max.*",
+    "queued.max.requests",
     "quota.window.*",
     "replica.fetch.*",
     "replica.high.watermark.checkpoint.interval.ms",
@@ -60,6 +61,8 @@ pub(super) const TUNING: &[&str] = &[
     "replica.socket.*",
     "replication.quota.window.*",
     "request.timeout.ms",
+    "sasl.mechanism.controller.protocol",
+    "sasl.mechanism.inter.broker.protocol",
     "server.max.startup.time.ms",
     "socket.connection.setup.*",
     "socket.listen.backlog.size",
@@ -90,7 +93,6 @@ const fn one_controller(name: &'static str) -> Conditional {
 }
 
 const ALONE: &str = "ordlog has no separate controllers: list the nodes of a cluster in --peers";
-const NO_SECURITY: &str = "ordlog has no TLS, authentication or access control";
 
 pub(super) const CONDITIONAL: &[Conditional] = &[
     copies("offsets.topic.replication.factor"),
@@ -107,18 +109,29 @@ pub(super) const CONDITIONAL: &[Conditional] = &[
         },
         otherwise: ALONE,
     },
-    Conditional { name: "listener.security.protocol.map", holds: leaves_plaintext_plain, otherwise: NO_SECURITY },
     Conditional {
-        name: "security.inter.broker.protocol",
-        holds: |value| value.eq_ignore_ascii_case("PLAINTEXT"),
-        otherwise: NO_SECURITY,
+        name: "connections.max.reauth.ms",
+        holds: |value| value == "0",
+        otherwise: "a login lasts until its user is deleted",
+    },
+    Conditional {
+        name: "ssl.endpoint.identification.algorithm",
+        holds: |value| value.eq_ignore_ascii_case("https"),
+        otherwise: "nodes always check each other's host names",
     },
     Conditional { name: "log.cleaner.enable", holds: is_true, otherwise: "compaction cannot be turned off" },
 ];
 
 /// Causes for the refusals that people are most likely to meet.
 const MISSING_FEATURES: &[(&[&str], &str)] = &[
-    (&["ssl.*", "sasl.*", "listener.name.*", "authorizer.*", "super.users", "delegation.*"], NO_SECURITY),
+    (&["*jaas.config"], "users are added with `ordlog user add`, or with kafka-configs"),
+    (
+        &["*.password"],
+        "keys are read from unencrypted PEM files: convert with `openssl pkcs12 -nodes` or `openssl pkey`",
+    ),
+    (&["ssl.*"], "ordlog reads PEM files, and offers TLS 1.2 and 1.3 with rustls's ciphers"),
+    (&["sasl.*", "delegation.*"], "ordlog's broker offers PLAIN and SCRAM"),
+    (&["listener.name.*"], "only ssl settings and sasl.enabled.mechanisms can differ between listeners"),
     (&["zookeeper.*"], "ordlog does not use ZooKeeper"),
     (&["remote.*"], "ordlog has no tiered storage"),
     (&["transaction.*"], "ordlog always verifies partitions, and has no two-phase commit"),
@@ -140,11 +153,6 @@ pub(super) fn judge(name: &str, value: &str) -> Result<Warning, SettingError> {
 }
 
 fn matches(pattern: &str, name: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
-}
-
-/// A listener named PLAINTEXT can be mapped to TLS, and serving it in the clear would betray that.
-fn leaves_plaintext_plain(map: &str) -> bool {
-    let plain = |word: &str| word.trim().eq_ignore_ascii_case("PLAINTEXT");
-    items(map).all(|entry| entry.split_once(':').is_some_and(|(name, protocol)| !plain(name) || plain(protocol)))
+    let ends_so = || pattern.strip_prefix('*').map_or(pattern == name, |ending| name.ends_with(ending));
+    pattern.strip_suffix('*').map_or_else(ends_so, |start| name.starts_with(start))
 }

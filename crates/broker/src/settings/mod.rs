@@ -14,21 +14,26 @@ mod describe;
 mod error;
 mod foreign;
 mod layers;
+mod security;
 #[cfg(test)]
 mod tests;
 mod topic;
 mod value;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use java_properties::{LineContent, PropertiesIter};
+use ordlog_security::sasl::Credential;
 
+pub use address::Listener;
 pub(crate) use address::{check_peer_address, join as join_address};
 pub use describe::{Description, Synonym};
 pub use error::{SettingError, Warning};
 pub use layers::{Layers, Overrides, Partitioner, Source, TopicSettings};
+pub use security::{Protection, is_secret};
 use topic::TopicSetting;
 pub use topic::{MAX_VALUE_BYTES, check_dynamic_setting, check_topic_setting, list_default};
 pub use value::items;
@@ -39,10 +44,14 @@ use crate::shard::NEWEST_LEVEL;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub data_dir: PathBuf,
-    /// `host:port`. Port 0 picks a free one.
-    pub listen: String,
-    /// The host and port that clients are told to connect to, if not the ones listened on.
-    pub advertise: Option<(String, u16)>,
+    /// Where clients are accepted.
+    pub listeners: Vec<Listener>,
+    /// Where clients are told to connect, for the listeners on which that differs.
+    pub advertised: Vec<Listener>,
+    /// Whether ports without authentication may be opened beyond loopback.
+    pub insecure: bool,
+    /// Users that count unless the cluster stores one of the same name.
+    pub static_users: Vec<(String, Credential)>,
     /// Whether writes are synced to disk before they are acknowledged.
     pub fsync: bool,
     pub node_id: i32,
@@ -59,6 +68,19 @@ pub struct Settings {
     pub max_request_bytes: usize,
     pub fetch_max_bytes: usize,
     pub idle_timeout: Duration,
+    pub stall_timeout: Duration,
+    pub login_timeout: Duration,
+    pub max_login_bytes: usize,
+    pub max_connections: usize,
+    pub max_connections_per_address: usize,
+    pub max_connections_by_address: BTreeMap<IpAddr, usize>,
+    pub request_memory_bytes: usize,
+    pub reply_memory_bytes: usize,
+    pub max_partitions: usize,
+    pub max_groups: usize,
+    pub max_members: usize,
+    pub max_producer_ids: usize,
+    pub max_transactional_ids: usize,
     pub retention_check_interval: Duration,
     pub cleaner_backoff: Duration,
     pub cleaner_memory_bytes: usize,
@@ -93,8 +115,10 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             data_dir: "./ordlog-data".into(),
-            listen: "127.0.0.1:9092".to_owned(),
-            advertise: None,
+            listeners: vec![Listener { name: "PLAINTEXT".into(), host: "127.0.0.1".into(), port: 9092 }],
+            advertised: Vec::new(),
+            insecure: false,
+            static_users: Vec::new(),
             fsync: true,
             node_id: 1,
             rack: None,
@@ -107,6 +131,19 @@ impl Default for Settings {
             max_request_bytes: 100 << 20,
             fetch_max_bytes: 55 << 20,
             idle_timeout: Duration::from_mins(10),
+            stall_timeout: Duration::from_secs(30),
+            login_timeout: Duration::from_secs(10),
+            max_login_bytes: 16 << 10,
+            max_connections: 20_000,
+            max_connections_per_address: 10_000,
+            max_connections_by_address: BTreeMap::new(),
+            request_memory_bytes: 128 << 20,
+            reply_memory_bytes: 64 << 20,
+            max_partitions: 200_000,
+            max_groups: 100_000,
+            max_members: 200_000,
+            max_producer_ids: 10_000_000,
+            max_transactional_ids: 1_000_000,
             retention_check_interval: Duration::from_mins(5),
             cleaner_backoff: Duration::from_secs(15),
             cleaner_memory_bytes: 128 << 20,
@@ -119,11 +156,11 @@ impl Default for Settings {
             group_min_session_timeout_ms: 6_000,
             group_max_session_timeout_ms: 1_800_000,
             group_initial_rebalance_delay_ms: 0,
-            group_max_size: i32::MAX as usize,
+            group_max_size: 10_000,
             group_consumer_session_timeout_ms: 45_000,
             group_consumer_heartbeat_interval_ms: 1_000,
             group_consumer_ordlog_heartbeat_interval_ms: 50,
-            group_consumer_max_size: i32::MAX as usize,
+            group_consumer_max_size: 10_000,
             transaction_max_timeout_ms: 900_000,
             transactional_id_expiry: Duration::from_hours(7 * 24),
             transaction_check_interval: Duration::from_mins(1),
@@ -139,7 +176,8 @@ impl Settings {
     /// Sets one broker setting by name. Nothing changes if it is refused.
     pub fn set(&mut self, name: &str, value: &str) -> Result<Option<Warning>, SettingError> {
         let (name, value) = (name.trim(), value.trim());
-        let warning = if let Some(setting) = broker::find(name) {
+        let general = security::split_for_listener(name).map_or(name, |(_, setting)| setting);
+        let warning = if let Some(setting) = broker::find(general) {
             self.set_broker_setting(setting, name, value)?
         } else if let Some(setting) = TopicSetting::with_broker_name(name) {
             setting.check(name, value)?;
@@ -157,7 +195,9 @@ impl Settings {
             }
             Some(warning)
         };
-        self.given.insert(name.to_owned(), value.to_owned());
+        if !is_secret(name) {
+            self.given.insert(name.to_owned(), value.to_owned());
+        }
         Ok(warning)
     }
 
@@ -197,6 +237,7 @@ impl Settings {
             return Err(SettingError::Crossed { lower, upper });
         }
         self.check_cluster()?;
+        self.check_security()?;
         let unset = &Overrides::new();
         self.topic(Layers { topic: unset, broker: unset, cluster: unset }).check()
     }
@@ -209,7 +250,8 @@ impl Settings {
     ) -> Result<Option<Warning>, SettingError> {
         let invalid = |cause| SettingError::invalid(name, value, cause);
         setting.kind.check(value).map_err(invalid)?;
-        if let Some(warning) = self.outranked(name, setting.names.iter().copied()) {
+        let ranking = setting.names.iter().copied().filter(|_| setting.names.contains(&name));
+        if let Some(warning) = self.outranked(name, ranking) {
             return Ok(Some(warning));
         }
         (setting.set)(self, value).map_err(invalid)?;

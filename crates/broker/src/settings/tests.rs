@@ -1,7 +1,6 @@
 use ordlog_protocol::compression::Codec;
 use proptest::prelude::*;
 
-use super::broker::BROKER_SETTINGS;
 use super::topic::TOPIC_SETTINGS;
 use super::*;
 
@@ -50,7 +49,7 @@ fn a_topic_has_kafkas_defaults() {
 
 #[test]
 fn every_default_is_accepted_and_reads_back() {
-    for setting in BROKER_SETTINGS {
+    for setting in broker::all() {
         let Some(default) = (setting.get)(&Settings::default()) else { continue };
         assert_eq!((setting.get)(&started_with(&[(setting.names[0], &default)])), Some(default));
     }
@@ -103,9 +102,9 @@ fn listeners_give_an_address() {
         ("plaintext://[::1]:1", "[::1]:1"),
         ("localhost:0", "localhost:0"),
     ] {
-        assert_eq!(started_with(&[("listeners", listeners)]).listen, address);
+        assert_eq!(started_with(&[("listeners", listeners)]).listeners[0].address(), address);
     }
-    assert_eq!(started_with(&[("advertised.listeners", "[::1]:1")]).advertise, Some(("::1".to_owned(), 1)));
+    assert_eq!(started_with(&[("advertised.listeners", "[::1]:1")]).advertised[0].host, "::1");
 }
 
 #[test]
@@ -116,20 +115,47 @@ fn refusals_name_the_setting_and_the_cause() {
         ("delete.topic.enable", "yes", "true or false"),
         ("log.dirs", "\"a\"", "quotes"),
         ("log.dirs", "a,b", "one folder"),
-        ("listeners", "SSL://:9093", "TLS"),
-        ("listeners", "PLAINTEXT://:1,PLAINTEXT://:2", "exactly one"),
+        ("listeners", "PLAINTEXT://:1,PLAINTEXT://:2", "a name of its own"),
         ("listeners", "localhost", "host:port"),
         ("advertised.listeners", "0.0.0.0:9092", "clients reach"),
-        ("listener.security.protocol.map", "PLAINTEXT:SSL", "TLS"),
+        ("listener.security.protocol.map", "OUTSIDE:TLS", "SASL_SSL"),
         ("offsets.topic.replication.factor", "0", "at least 1"),
         ("controller.quorum.voters", "1@a:1,2@b:1", "--peers"),
-        ("ssl.keystore.location", "x", "TLS"),
+        ("ssl.keystore.type", "JKS", "PEM"),
+        ("listener.name.a.ssl.client.auth", "yes", "required"),
+        ("listener.name.a.plain.sasl.jaas.config", "x", "ordlog user add"),
+        ("super.users", "User:a,User:b", "with ;"),
         ("retention.ms", "1", "log.retention.ms"),
         ("log.retention.hours", "0", "-1 to keep"),
         ("log.cleanup.policy", "Compact", "delete, compact"),
     ] {
         let message = Settings::default().set(name, value).unwrap_err().to_string();
         assert!(message.starts_with(name) && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_listeners_own_settings_beat_the_general_ones() {
+    use ordlog_security::tls::ClientAuth;
+    let mut settings = started_with(&[
+        ("listeners", "INSIDE://:1,SASL_SSL://:2,SSL://:3"),
+        ("listener.security.protocol.map", "inside:SSL"),
+        ("ssl.client.auth", "required"),
+        ("listener.name.ssl.ssl.client.auth", "none"),
+    ]);
+    let asked = ["INSIDE", "SASL_SSL", "SSL"].map(|name| settings.protection(name).unwrap().client_auth);
+    assert_eq!(asked, [ClientAuth::Required, ClientAuth::None, ClientAuth::None]);
+    assert!(settings.check().is_ok() && settings.checks_acls() && !Settings::default().checks_acls());
+    settings.set("listener.name.insde.ssl.client.auth", "required").unwrap();
+    assert!(settings.check().unwrap_err().to_string().contains("no listener has that name"));
+    assert!(started_with(&[("listeners", "OUTSIDE://:1")]).check().unwrap_err().to_string().contains("protocol.map"));
+}
+
+#[test]
+fn a_refusal_does_not_quote_a_secret() {
+    for name in ["sasl.static.users", "ssl.key.password", "sasl.jaas.config", "listener.name.a.ssl.keystore.key"] {
+        let message = Settings::default().set(name, "ann=hunter2").unwrap_err().to_string();
+        assert!(!message.contains("hunter2"), "{message}");
     }
 }
 
@@ -148,7 +174,7 @@ fn the_manual_lists_every_setting_with_its_default() {
         let listed = manual.lines().any(|line| words.iter().all(|word| line.contains(&format!("`{word}`"))));
         assert!(listed, "docs/configuration.md has no line with {words:?}");
     };
-    for setting in BROKER_SETTINGS {
+    for setting in broker::all() {
         let default = (setting.get)(&Settings::default());
         assert_listed(&[setting.names, default.as_deref().as_slice()].concat());
     }
@@ -166,11 +192,11 @@ fn the_manual_lists_every_setting_with_its_default() {
 proptest! {
     #[test]
     fn a_refused_value_changes_nothing(
-        setting in 0..BROKER_SETTINGS.len(),
+        setting in 0..broker::all().count(),
         value in prop_oneof![".*", "-?[0-9]{1,20}", "(PLAINTEXT://)?[\\[\\]:a0-9,]{0,12}"],
     ) {
         let mut settings = Settings::default();
-        if settings.set(BROKER_SETTINGS[setting].names[0], &value).is_err() {
+        if settings.set(broker::all().nth(setting).unwrap().names[0], &value).is_err() {
             prop_assert_eq!(format!("{settings:?}"), format!("{:?}", Settings::default()));
         }
     }

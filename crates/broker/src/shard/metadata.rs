@@ -1,4 +1,4 @@
-//! The state of the metadata shard: topics, their placement and settings, producer ids, and a cluster's nodes.
+//! The state of the metadata shard: topics, their placement and settings, producer ids, access, and nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,12 +7,12 @@ use ordlog_protocol::ErrorCode;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Applied, Outcome, Roster, ShardId};
+use super::{Access, AccessChange, Applied, Outcome, Roster, ShardId};
 use crate::settings::Overrides;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Metadata {
-    /// Counts the changes to topics and settings.
+    /// Counts the changes to topics, settings and access.
     pub version: u64,
     /// What clients may see.
     pub topics: BTreeMap<Uuid, TopicRecord>,
@@ -21,6 +21,7 @@ pub struct Metadata {
     /// Defaults for topics, set on one node or, under `None`, on all.
     pub defaults: BTreeMap<Option<i32>, Overrides>,
     pub roster: Arc<Roster>,
+    pub access: Arc<Access>,
     next_producer_id: i64,
     /// The topics that have changed since this node's catalog last asked, or `None` for all.
     #[serde(skip)]
@@ -80,6 +81,9 @@ pub enum MetadataChange {
     SetRoster(Roster),
     /// After changes have been lost, whose versions other shards and nodes may have seen.
     SkipVersions,
+    Access(Vec<AccessChange>),
+    /// In a backup, which belongs to no cluster.
+    ForgetNodes,
 }
 
 impl Metadata {
@@ -121,6 +125,12 @@ impl Metadata {
                 self.version += 1 << 20;
                 Arc::make_mut(&mut self.roster).version += 1 << 20;
             }
+            MetadataChange::Access(changes) => {
+                let access = Arc::make_mut(&mut self.access);
+                changes.into_iter().for_each(|change| access.apply(change));
+                self.version += 1;
+            }
+            MetadataChange::ForgetNodes => self.roster = Arc::default(),
             MetadataChange::SetRoster(_) => return Err(ErrorCode::NotController),
         }
         Ok(Applied::default())

@@ -4,6 +4,7 @@
 //! Applying reads only the entry and the shard, does no I/O, and fails no more than the one command. So the same
 //! entries give the same state, whether they come from requests or from the journal after a crash.
 
+mod access;
 mod command;
 mod gate;
 mod metadata;
@@ -26,6 +27,7 @@ use ordlog_storage::producers::Producers;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+pub use access::{Access, AccessChange, Entity, Flow, Whom};
 pub use command::{
     Applied, Command, Entry, NEWEST_LEVEL, Outcome, PartitionKey, Settlement, ShardId, TRANSACTIONS_LEVEL, Target,
 };
@@ -108,6 +110,11 @@ impl Shard {
 
     pub fn has_producers_idle_since(&self, cutoff_ms: i64) -> bool {
         self.state.lock().replicas.values().any(|replica| replica.producers.any_idle_since(cutoff_ms))
+    }
+
+    /// Each producer counts once for each partition that remembers it.
+    pub fn count_producers(&self) -> usize {
+        self.state.lock().replicas.values().map(|replica| replica.producers.count()).sum()
     }
 
     pub fn transactions<T>(&self, read: impl FnOnce(&Transactions<Target>) -> T) -> T {

@@ -21,6 +21,8 @@ pub(super) struct Identity {
     /// Set once the folder belongs to a cluster. From then on its journal holds Raft's records.
     pub node_id: Option<i32>,
     pub written_off: BTreeSet<MemberId>,
+    /// 0, except in a backup.
+    pub first_epoch: i32,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -94,7 +94,19 @@ impl Store {
         let _ = self.shard(METADATA_SHARD).force(MetadataChange::SetRoster(roster));
         self.enter(node_id);
         for (shard, log) in self.shard_ids().zip(&self.logs) {
-            log.found(self.member(node_id), self.shard(shard).applied());
+            log.found(self.member(node_id), self.first_epoch() as u64, self.shard(shard).applied());
+        }
+        self.checkpoint()
+    }
+
+    /// Makes a backup's shards those of a single machine. The cluster that they came from goes on using epochs and
+    /// producer ids, which clients and stored commits may remember.
+    pub fn stand_alone(&mut self, newest_epoch: i32) -> Result<(), StorageError> {
+        const EPOCHS_SKIPPED: i32 = 1000;
+        self.identity.first_epoch = newest_epoch.saturating_add(EPOCHS_SKIPPED);
+        self.shards.iter().for_each(|shard| shard.retire_transactional_producers());
+        for change in [MetadataChange::ForgetNodes, SKIP_PRODUCER_IDS] {
+            let _ = self.shard(METADATA_SHARD).force(change);
         }
         self.checkpoint()
     }

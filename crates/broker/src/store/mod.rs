@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 pub use health::Health;
 pub use membership::{Recovered, Salvage};
-pub use recovery::Sizes;
+pub use recovery::{Sizes, UNFINISHED_BACKUP};
 pub use write_behind::UNWRITTEN_BUDGET;
 
 use crate::shard::{Entry, METADATA_SHARD, Metadata, Outcome, Partition, Shard, ShardId, Site};
@@ -49,6 +49,11 @@ pub struct Store {
 impl Store {
     pub fn cluster_id(&self) -> &str {
         &self.identity.cluster_id
+    }
+
+    /// The leader epoch of a single machine, and the least of a cluster that it founds.
+    pub fn first_epoch(&self) -> i32 {
+        self.identity.first_epoch
     }
 
     /// Tasks that are still ending may hold on to the store, but write no more.

@@ -28,6 +28,7 @@ const DATA_SHARDS: usize = 12;
 const JOURNAL_FOLDER: &str = "journal";
 const TOPICS_FOLDER: &str = "topics";
 pub(super) const SKIP_PRODUCER_IDS: MetadataChange = MetadataChange::ReserveProducerIds { count: 1 << 40 };
+pub const UNFINISHED_BACKUP: &str = "unfinished-backup";
 const KAFKAS_MARK: &str = "meta.properties";
 
 #[derive(Clone, Copy)]
@@ -164,7 +165,9 @@ fn load_or_create(disk: &dyn Disk, folder: &Path) -> Result<Checkpoint, StartErr
         return Ok(stored);
     }
     let mut names = disk.list(folder).during("list", folder)?.into_iter().map(|listed| listed.name);
-    if let Some(found) = names.find(|name| [JOURNAL_FOLDER, TOPICS_FOLDER, KAFKAS_MARK].contains(&name.as_str())) {
+    if let Some(found) =
+        names.find(|name| [JOURNAL_FOLDER, TOPICS_FOLDER, KAFKAS_MARK, UNFINISHED_BACKUP].contains(&name.as_str()))
+    {
         return Err(StartError::ForeignFolder { folder: folder.to_owned(), found });
     }
     // The folder's own name must last too. One that is further up and unreadable was not made here.
@@ -180,6 +183,7 @@ fn load_or_create(disk: &dyn Disk, folder: &Path) -> Result<Checkpoint, StartErr
         journal_id: random.0 ^ random.1,
         node_id: None,
         written_off: [].into(),
+        first_epoch: 0,
     };
     let first = Checkpoint {
         identity,

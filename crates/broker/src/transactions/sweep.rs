@@ -133,7 +133,7 @@ mod tests {
     async fn a_transaction_that_no_coordinator_knows_is_aborted_and_a_known_one_is_not() {
         let (folder, mut settings) = (tempfile::TempDir::new().unwrap(), Settings::default());
         (settings.data_dir, settings.transaction_check_interval) = (folder.path().to_owned(), Duration::from_millis(1));
-        let mut engine = Engine::start(settings, Arc::new(OsDisk), ([127, 0, 0, 1], 0).into()).await.unwrap();
+        let mut engine = Engine::start(settings, Arc::new(OsDisk), Vec::new()).await.unwrap();
         let cluster = engine.open().await.unwrap().cluster.clone();
         cluster.create_by_default("events").await.unwrap();
         let partition = cluster.partition("events", 0).unwrap();

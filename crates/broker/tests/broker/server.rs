@@ -57,7 +57,7 @@ impl Server {
     fn start(disk: Arc<dyn Disk>, given: &[(&str, &str)]) -> Self {
         record_panics_and_warnings();
         let (folder, mut settings, thread_name) = (TempDir::new().unwrap(), Settings::default(), unique("broker"));
-        (settings.data_dir, settings.listen) = (folder.path().to_owned(), "127.0.0.1:0".into());
+        (settings.data_dir, settings.listeners[0].port) = (folder.path().to_owned(), 0);
         for (name, value) in given {
             settings.set(name, value).unwrap();
         }

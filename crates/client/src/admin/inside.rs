@@ -6,15 +6,20 @@ use futures_util::future::try_join_all;
 use ordlog_protocol::extension::{NodeReport, OrdlogRequest, OrdlogResponse, ProducerReport, RebalanceReport};
 
 use super::Admin;
-use crate::Result;
+use crate::error::check_explained;
+use crate::{ErrorCode, Result};
 
 impl Admin {
+    /// `None` too for a user who may not describe the cluster.
     pub async fn nodes(&self) -> Result<Option<Vec<NodeReport>>> {
-        self.ask_each(&OrdlogRequest::DescribeNode, |response| match response {
+        let nodes = self.ask_each(&OrdlogRequest::DescribeNode, |response| match response {
             OrdlogResponse::Node(node) => Some(vec![*node]),
             _ => None,
-        })
-        .await
+        });
+        match nodes.await {
+            Err(error) if error.code() == Some(ErrorCode::ClusterAuthorizationFailed) => Ok(None),
+            nodes => nodes,
+        }
     }
 
     /// How clients have written to each topic since this time, in milliseconds since 1970.
@@ -49,7 +54,11 @@ impl Admin {
             let expected = &expected;
             async move {
                 let connection = self.0.cluster.shared(node).await?;
-                expected(connection.call(request).await?).ok_or_else(|| connection.incomplete())
+                let response = connection.call(request).await?;
+                if let OrdlogResponse::Refused { error_code, message } = &response {
+                    check_explained(*error_code, Some(message), format!("broker {node}"))?;
+                }
+                expected(response).ok_or_else(|| connection.incomplete())
             }
         };
         self.retrying(|| async {

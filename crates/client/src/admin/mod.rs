@@ -1,18 +1,24 @@
-//! Topics, settings, groups, offsets and lag.
+//! Topics, settings, groups, offsets, lag, users and ACLs.
 
+mod acls;
+mod backup;
 mod cluster;
 mod groups;
 mod growth;
 mod inside;
 mod settings;
 mod topics;
+mod users;
 
 use std::collections::BTreeMap;
 
+pub use backup::BackupLine;
 pub use groups::{GroupInfo, GroupState, GroupSummary, Lag, MemberInfo};
+use ordlog_protocol::Request;
 use parking_lot::Mutex;
 pub use settings::{Resource, Setting};
 pub use topics::NewTopic;
+pub use users::Quotas;
 
 use crate::net::retrying;
 use crate::{Broker, Client, Offset, Result, TopicPartition};
@@ -70,6 +76,11 @@ impl Admin {
     pub async fn offsets_at_hand(&self, wanted: &[(TopicPartition, Offset)]) -> BTreeMap<TopicPartition, i64> {
         let found = self.0.cluster.find_at_known_leaders(wanted, self.0.config.isolation).await;
         found.into_iter().filter_map(|(id, offset)| Some((id, offset.ok()?))).collect()
+    }
+
+    /// `read` makes the result of the controller's answer, or an error that may be retried.
+    async fn ask_controller<R: Request, T>(&self, request: &R, read: impl Fn(R::Response) -> Result<T>) -> Result<T> {
+        self.retrying(|| async { read(self.0.cluster.controller().await?.call(request).await?) }).await
     }
 
     async fn retrying<T, F: Future<Output = Result<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {

@@ -1,12 +1,18 @@
 //! Settings, as builder methods and under Kafka's property names.
 
+mod security;
 mod values;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ordlog_assignors::Assignor;
 use ordlog_protocol::compression::Codec;
+use ordlog_security::Secret;
+use ordlog_security::sasl::{Mechanism, SecurityProtocol};
+use security::TokenSource;
+pub use security::{HostNameCheck, Token};
+pub(crate) use security::{Proof, Security};
 use values::Value;
 pub use values::{Acks, GroupProtocol, Isolation, Keyless, OffsetReset, Partitioner, TransactionProtocol};
 
@@ -25,11 +31,12 @@ macro_rules! settings {
         #[derive(Debug, Clone)]
         pub struct Config {
             $(pub(crate) $field: $type,)*
+            pub(crate) token_source: Option<TokenSource>,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($field: $default,)* }
+                Self { $($field: $default,)* token_source: None }
             }
         }
 
@@ -81,6 +88,29 @@ settings! {
     retry_backoff: Duration = Duration::from_millis(50), "retry.backoff.ms";
     /// how soon added partitions and topics are noticed.
     metadata_max_age: Duration = seconds(30), "metadata.max.age.ms";
+
+    /// whether connections have TLS, a login, or both.
+    security_protocol: SecurityProtocol = SecurityProtocol::Plaintext, "security.protocol";
+    /// a PEM file with the authorities that are believed, in place of the system's.
+    truststore: Option<PathBuf> = None, "ssl.truststore.location" | "ssl.ca.location";
+    /// the same as text.
+    truststore_pem: Option<Secret> = None, "ssl.truststore.certificates" | "ssl.ca.pem";
+    /// a PEM file with this client's certificates, and its key unless that is apart.
+    keystore: Option<PathBuf> = None, "ssl.keystore.location" | "ssl.certificate.location";
+    /// the certificates as text.
+    keystore_pem: Option<Secret> = None, "ssl.keystore.certificate.chain" | "ssl.certificate.pem";
+    /// a PEM file with the key.
+    key: Option<PathBuf> = None, "ssl.key.location";
+    /// the key as text.
+    key_pem: Option<Secret> = None, "ssl.keystore.key" | "ssl.key.pem";
+    /// whether a broker's certificate must be for the name by which it is reached.
+    host_name_check: HostNameCheck = HostNameCheck::On, "ssl.endpoint.identification.algorithm";
+    /// how to log in. By default SCRAM-SHA-512, or OAUTHBEARER with [`Config::token_source`].
+    sasl_mechanism: Option<Mechanism> = None, "sasl.mechanism" | "sasl.mechanisms";
+    /// the user's name.
+    username: Option<String> = None, "sasl.username";
+    /// the user's password.
+    password: Option<Secret> = None, "sasl.password";
 
     /// who must have stored a record before it counts as written.
     acks: Acks = Acks::All, "acks" | "request.required.acks";
@@ -194,7 +224,13 @@ impl Config {
             false => Err(format!("{supported}, the only one that this client supports")),
         };
         let known = match name.as_str() {
-            "security.protocol" => only("PLAINTEXT"),
+            "ssl.keystore.type" | "ssl.truststore.type" => only("PEM"),
+            "sasl.jaas.config" => return self.with_jaas(value),
+            "ssl.keystore.password" | "ssl.truststore.password" | "ssl.key.password" => {
+                let cause =
+                    "this client reads unencrypted PEM files: convert with `openssl pkcs12 -nodes` or `openssl pkey`";
+                return Err(Error::Config(format!("{name} is not supported: {cause}")));
+            }
             name if WITHOUT_EFFECT.contains(&name) => Ok(true),
             name => self.assign(name, value),
         };

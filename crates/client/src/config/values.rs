@@ -1,11 +1,16 @@
 //! The values that settings take, and their spelling in properties.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ordlog_assignors::Assignor;
 use ordlog_protocol::compression::Codec;
+use ordlog_security::Secret;
+use ordlog_security::sasl::{Mechanism, SecurityProtocol};
+
+use super::HostNameCheck;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Acks {
@@ -117,6 +122,9 @@ choices! {
     OffsetReset: [("earliest", Self::Earliest), ("latest", Self::Latest), ("none", Self::None), ("error", Self::None)];
     GroupProtocol: [("auto", Self::Auto), ("classic", Self::Classic), ("consumer", Self::Consumer)];
     TransactionProtocol: [("auto", Self::Auto), ("classic", Self::Classic)];
+    SecurityProtocol: Self::ALL.map(|protocol| (protocol.name(), protocol));
+    Option<Mechanism>: Mechanism::ALL.map(|mechanism| (mechanism.name(), Some(mechanism)));
+    HostNameCheck: [("https", Self::On), ("none", Self::Off), ("", Self::Off)];
     Keyless: [("sticky", Self::Sticky), ("round-robin", Self::RoundRobin)];
     Partitioner: [
         ("murmur2", Self::Murmur2),
@@ -147,11 +155,17 @@ impl Value for String {
     }
 }
 
-impl Value for Option<String> {
-    fn parse(text: &str) -> Result<Self, String> {
-        Ok((!text.is_empty()).then(|| text.to_owned()))
-    }
+macro_rules! unless_empty {
+    ($($type:ty),*) => {$(
+        impl Value for Option<$type> {
+            fn parse(text: &str) -> Result<Self, String> {
+                Ok((!text.is_empty()).then(|| text.into()))
+            }
+        }
+    )*};
 }
+
+unless_empty!(String, PathBuf, Secret);
 
 impl Value for Vec<Assignor> {
     fn parse(text: &str) -> Result<Self, String> {

@@ -11,7 +11,7 @@ use ordlog_protocol::{ErrorCode, Request};
 use parking_lot::Mutex;
 
 use super::{Broker, Connection, Pool, TopicInfo};
-use crate::config::require;
+use crate::config::{Security, require};
 use crate::{Config, Error, Result};
 
 /// How long one broker may think before the next one is asked as well.
@@ -21,6 +21,7 @@ pub(crate) struct Cluster {
     config: Config,
     bootstrap: Vec<String>,
     pub pool: Pool,
+    pub(super) security: Security,
     pub(super) known: Mutex<Known>,
     connections: Mutex<HashMap<String, Arc<Connection>>>,
 }
@@ -35,13 +36,14 @@ pub(super) struct Known {
 impl Cluster {
     pub fn new(config: Config) -> Result<Self> {
         let listed = config.bootstrap_servers.split([',', ' ']).filter(|address| !address.is_empty());
-        let with_port = |address: &str| match address.trim_start_matches("PLAINTEXT://") {
+        let with_port = |address: &str| match address.split_once("://").map_or(address, |(_, rest)| rest) {
             address if address.contains(':') && !address.ends_with(']') => address.to_owned(),
             host => format!("{host}:9092"),
         };
         let bootstrap: Vec<_> = listed.map(with_port).collect();
         require(!bootstrap.is_empty(), "bootstrap.servers is empty: give a broker's host:port")?;
-        Ok(Self { config, bootstrap, pool: Pool::default(), known: Mutex::default(), connections: Mutex::default() })
+        let (pool, known, connections) = Default::default();
+        Ok(Self { security: config.security()?, config, bootstrap, pool, known, connections })
     }
 
     pub fn brokers(&self) -> Vec<Broker> {
@@ -55,24 +57,26 @@ impl Cluster {
 
     /// A connection for one user, whose requests would hold up those of others.
     pub async fn dedicated(&self, node: i32, config: &Config) -> Result<Connection> {
-        Connection::open(&self.address(node)?, config, &self.pool).await
+        Connection::open(&self.address(node)?, config, self).await
     }
 
     pub async fn shared(&self, node: i32) -> Result<Arc<Connection>> {
         self.shared_at(&self.address(node)?).await
     }
 
+    pub async fn controller_id(&self) -> Result<i32> {
+        self.describe(Some(&[]), false).await.map(|_| self.known.lock().controller)
+    }
+
     pub async fn controller(&self) -> Result<Arc<Connection>> {
-        self.describe(Some(&[]), false).await?;
-        let controller = self.known.lock().controller;
-        self.shared(controller).await
+        self.shared(self.controller_id().await?).await
     }
 
     async fn shared_at(&self, address: &str) -> Result<Arc<Connection>> {
         if let Some(connection) = self.connections.lock().get(address).filter(|connection| connection.is_open()) {
             return Ok(connection.clone());
         }
-        let connection = Arc::new(Connection::open(address, &self.config, &self.pool).await?);
+        let connection = Arc::new(Connection::open(address, &self.config, self).await?);
         let mut connections = self.connections.lock();
         connections.retain(|_, connection| connection.is_open());
         Ok(connections.entry(address.to_owned()).or_insert(connection).clone())

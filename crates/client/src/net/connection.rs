@@ -11,14 +11,14 @@ use bytes::{BufMut, Bytes};
 use ordlog_protocol::extension::SOFTWARE_NAME;
 use ordlog_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use ordlog_protocol::{Decodable, ErrorCode, HeaderVersion, Request, StrBytes, frame};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use ordlog_security::tls::{self, Stream};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Pool, later, text};
+use super::{Cluster, Pool, later, login, text};
 use crate::error::check;
 use crate::{Config, Error, Result};
 
@@ -45,6 +45,8 @@ pub(crate) struct Connection {
     versions: ApiVersionsResponse,
     request_timeout: Duration,
     next_id: AtomicI32,
+    /// Shortly before its login lapses.
+    retires: Option<Instant>,
     calls: mpsc::Sender<Call>,
     _task: AbortOnDropHandle<()>,
 }
@@ -57,6 +59,17 @@ struct Peer {
 impl Peer {
     fn broken(&self, cause: impl ToString) -> Error {
         Error::Connection { address: self.address.clone(), cause: cause.to_string() }
+    }
+
+    fn failed(&self, cause: io::Error) -> Error {
+        match cause.kind() {
+            _ if tls::is_refusal(&cause) => {
+                Error::Authentication { address: self.address.clone(), cause: cause.to_string() }
+            }
+            io::ErrorKind::InvalidData => self.garbled(cause),
+            io::ErrorKind::UnexpectedEof => self.broken("the broker closed it"),
+            _ => self.broken(cause),
+        }
     }
 
     fn garbled(&self, cause: impl ToString) -> Error {
@@ -77,12 +90,21 @@ struct Waiter {
 }
 
 impl Connection {
-    pub async fn open(address: &str, config: &Config, pool: &Pool) -> Result<Self> {
-        let address = config.address_map.iter().find(|(from, _)| from == address).map_or(address, |(_, to)| to);
+    pub async fn open(named: &str, config: &Config, Cluster { pool, security, .. }: &Cluster) -> Result<Self> {
+        let address = config.address_map.iter().find(|(from, _)| from == named).map_or(named, |(_, to)| to);
         let peer = Arc::new(Peer { address: address.into(), failure: OnceLock::new() });
         let opening = async {
             let socket = TcpStream::connect(address).await.map_err(|cause| peer.broken(cause))?;
             socket.set_nodelay(true).map_err(|cause| peer.broken(cause))?;
+            let stream = match &security.tls {
+                None => socket.into(),
+                Some(tls) => Box::pin(tls.connect(socket, named)).await.map_err(|cause| match peer.failed(cause) {
+                    Error::Connection { cause, .. } => {
+                        peer.broken(format!("{cause} in TLS's handshake: does it have TLS?"))
+                    }
+                    other => other,
+                })?,
+            };
             let (calls, queue) = mpsc::channel(MAX_QUEUED);
             let mut connection = Self {
                 peer: peer.clone(),
@@ -90,10 +112,15 @@ impl Connection {
                 versions: ApiVersionsResponse::default(),
                 request_timeout: config.request_timeout,
                 next_id: AtomicI32::new(0),
+                retires: None,
                 calls,
-                _task: AbortOnDropHandle::new(tokio::spawn(run(socket, queue, peer.clone(), pool.clone()))),
+                _task: AbortOnDropHandle::new(tokio::spawn(run(stream, queue, peer.clone(), pool.clone()))),
             };
             connection.versions = connection.greet().await?;
+            if let Some(proof) = &security.proof {
+                let (began, lifetime) = (Instant::now(), Box::pin(login::log_in(&connection, proof)).await?);
+                connection.retires = lifetime.map(|lifetime| later(began, lifetime.mul_f64(0.8)));
+            }
             Ok(connection)
         };
         let late = |_| Err(peer.broken(format!("no answer within {:?}", config.connect_timeout)));
@@ -109,8 +136,13 @@ impl Connection {
         check(versions.error_code, &self.peer.address).map(|()| versions)
     }
 
+    pub fn address(&self) -> &Arc<str> {
+        &self.peer.address
+    }
+
+    /// Whether it is worth giving it another request.
     pub fn is_open(&self) -> bool {
-        !self.calls.is_closed()
+        !self.calls.is_closed() && self.retires.is_none_or(|at| Instant::now() < at)
     }
 
     /// The newest version of `R` that both sides know.
@@ -205,18 +237,14 @@ impl<T: Decodable + HeaderVersion> Future for Reply<T> {
     }
 }
 
-async fn run(mut socket: TcpStream, mut calls: mpsc::Receiver<Call>, peer: Arc<Peer>, pool: Pool) {
-    let (input, output) = socket.split();
+async fn run(Stream { input, output, .. }: Stream, mut calls: mpsc::Receiver<Call>, peer: Arc<Peer>, pool: Pool) {
     let (written, mut waiters) = mpsc::channel(MAX_QUEUED);
     // Held out here, so that its caller wakes only once the cause is known.
     let mut current = None;
     let failure = tokio::select! {
+        biased;
+        Err(cause) = read(input, &mut waiters, &mut current, &pool) => peer.failed(cause),
         Err(cause) = write(output, &mut calls, &written) => peer.broken(cause),
-        Err(cause) = read(input, &mut waiters, &mut current, &pool) => match cause.kind() {
-            io::ErrorKind::InvalidData => peer.garbled(cause),
-            io::ErrorKind::UnexpectedEof => peer.broken("the broker closed it"),
-            _ => peer.broken(cause),
-        },
     };
     tracing::debug!("{failure}");
     peer.failure.get_or_init(|| failure);
@@ -228,7 +256,7 @@ fn late(_: tokio::time::error::Elapsed) -> io::Error {
 }
 
 async fn write(
-    mut output: WriteHalf<'_>,
+    mut output: impl AsyncWrite + Unpin,
     calls: &mut mpsc::Receiver<Call>,
     written: &mpsc::Sender<Waiter>,
 ) -> io::Result<()> {
@@ -242,6 +270,7 @@ async fn write(
             let count = timeout_at(deadline, output.write_vectored(rest)).await.map_err(late)??;
             IoSlice::advance_slices(&mut rest, count);
         }
+        timeout_at(deadline, output.flush()).await.map_err(late)??;
         if let Some(waiter) = unanswered {
             waiter.reply.send(Bytes::new()).ok();
         }
@@ -250,7 +279,7 @@ async fn write(
 }
 
 async fn read(
-    input: ReadHalf<'_>,
+    input: impl AsyncRead + Unpin,
     waiters: &mut mpsc::Receiver<Waiter>,
     current: &mut Option<Waiter>,
     pool: &Pool,
@@ -271,7 +300,9 @@ async fn read(
         let reading = async {
             let length = input.read_u32().await? as usize;
             if !(size_of::<i32>()..=MAX_RESPONSE_BYTES).contains(&length) {
-                return Err(invalid("its response has an impossible length, as from TLS or HTTP"));
+                return Err(invalid(
+                    "its response has an impossible length, as from HTTP, or from TLS without security.protocol",
+                ));
             }
             let mut frame = pool.take(length);
             while let missing @ 1.. = length - frame.len() {

@@ -99,7 +99,7 @@ impl Coordinator {
             .with_key_type(self.is_for_transactions.into());
         let found = cluster.ask_any(&request).await?;
         check_explained(found.error_code, found.error_message, self)?;
-        let connection = Arc::new(Connection::open(&address(&found.host, found.port), config, &cluster.pool).await?);
+        let connection = Arc::new(Connection::open(&address(&found.host, found.port), config, cluster).await?);
         *self.connection.lock() = Some(connection.clone());
         Ok(connection)
     }

@@ -3,6 +3,7 @@
 mod cluster;
 mod connection;
 mod coordinator;
+mod login;
 mod metadata;
 mod offsets;
 mod pool;

@@ -55,7 +55,7 @@ impl Brokers for Links {
         if link.connection.as_ref().is_some_and(Connection::is_open) {
             return link.in_flight.len() < self.client.config.max_in_flight;
         }
-        if !std::mem::replace(&mut link.connecting, true) {
+        if link.in_flight.is_empty() && !std::mem::replace(&mut link.connecting, true) {
             let (client, failures) = (self.client.clone(), link.failures);
             self.connecting.spawn(async move {
                 pause_after(&client, failures).await;

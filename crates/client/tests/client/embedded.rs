@@ -26,7 +26,8 @@ impl Embedded {
 
     pub fn crash_and_restart(&mut self) {
         let mut settings = Settings::default();
-        (settings.data_dir, settings.listen) = (self.folder.path().to_owned(), self.address.clone());
+        settings.data_dir = self.folder.path().to_owned();
+        settings.set("listeners", &self.address).unwrap();
         outside(|| {
             drop(self.running.take());
             let runtime = ordlog_broker::runtime().unwrap();

@@ -89,6 +89,10 @@ impl ConsumerGroup {
         group
     }
 
+    pub fn size(&self) -> usize {
+        self.state.members.len()
+    }
+
     pub fn name(&self) -> &StrBytes {
         &self.name
     }

@@ -150,6 +150,10 @@ impl Group {
         self.roster.iter().map(|member| member.client_id.clone())
     }
 
+    pub fn size(&self) -> usize {
+        self.roster.len()
+    }
+
     pub fn memberships(&self) -> impl Iterator<Item = Membership> {
         self.roster.iter().filter_map(|member| self.membership(&member.id))
     }

@@ -1,15 +1,19 @@
 //! `ordlog console`
 
+use std::path::PathBuf;
+
 use clap::Args;
-use ordlog_console::{DEFAULT_ADDRESS, Listener};
+use ordlog_client::{Client, Config, Mechanism};
+use ordlog_console::{Audience, DEFAULT_ADDRESS, Listener, Readiness, Source, is_public};
+use ordlog_security::tls::{Acceptor, ClientAuth, Material, Pem};
 
 use super::output::print;
-use super::{Common, Outcome, interruption};
+use super::{Common, Outcome, interruption, refuse};
 
 const EXAMPLES: &str = "\
 Examples:
   ordlog console -b kafka-1:9092
-  ordlog console -b kafka-1:9092 --http :9081 --http-host console.example.com";
+  ordlog console --config client.properties --http :9081 --http-host console.example.com --http-keystore console.pem";
 
 /// Serve the web console and Prometheus metrics for any cluster
 #[derive(Args)]
@@ -18,6 +22,12 @@ pub struct Console {
     /// Where to serve; without a host, on every interface
     #[arg(long, env = "ORDLOG_HTTP", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
     http: String,
+    /// A PEM file with the key and the certificates with which to serve HTTPS
+    #[arg(long, value_name = "FILE")]
+    http_keystore: Option<PathBuf>,
+    /// Serve beyond loopback without logins over HTTPS, or show everybody what a certificate or a token may read
+    #[arg(long)]
+    insecure: bool,
     #[command(flatten)]
     names: HostNames,
     #[command(flatten)]
@@ -34,10 +44,38 @@ pub struct HostNames {
 impl Console {
     pub async fn run(self) -> Outcome {
         let stop = interruption()?;
-        let client = self.common.connect().await?;
-        let console = Listener::bind(&self.http, self.names.hosts)?.serve()?;
-        print(format!("The console is at {}\n", console.url()).as_bytes()).ok();
-        console.show(client);
+        let config = self.common.config(Config::default())?;
+        let audience = match config.login_mechanism() {
+            Some(mechanism @ (Mechanism::Plain | Mechanism::Scram(_))) => Audience::Users(vec![mechanism]),
+            mechanism if (mechanism.is_some() || config.has_certificate()) && !self.insecure => {
+                return refuse(
+                    "visitors would see all that this certificate or token may: use SASL with a password, or pass --insecure",
+                );
+            }
+            _ => Audience::Anybody,
+        };
+        if is_public(&self.http) && (audience == Audience::Anybody || self.http_keystore.is_none()) && !self.insecure {
+            return refuse(
+                "beyond loopback the console needs a cluster with SASL, and --http-keystore; or pass --insecure",
+            );
+        }
+        let material = self.http_keystore.map(|file| Material { chain: Some(Pem::File(file)), ..Material::default() });
+        let tls = material
+            .map(|it| Acceptor::new(it, ClientAuth::None))
+            .transpose()
+            .or_else(|cause| refuse(cause.to_string()))?;
+        let readiness = Readiness::Cluster(Client::new(config.clone()).await?);
+        let console = Listener::bind(&self.http, self.names.hosts, tls)?.serve()?;
+        console.show(Source { config, audience, readiness });
+        print(
+            format!(
+                "The console is at {}
+",
+                console.url()
+            )
+            .as_bytes(),
+        )
+        .ok();
         stop.cancelled().await;
         Ok(())
     }

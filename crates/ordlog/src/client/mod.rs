@@ -1,5 +1,7 @@
 //! The commands that talk to a cluster, be it ordlog or Apache Kafka.
 
+mod acl;
+mod backup;
 mod cluster;
 pub mod console;
 mod consume;
@@ -15,9 +17,11 @@ mod parked;
 mod place;
 mod processing;
 mod produce;
+pub mod secrets;
 mod sink;
 mod size;
 mod topic;
+mod user;
 
 use std::io;
 use std::path::PathBuf;
@@ -29,6 +33,7 @@ use ordlog_client::{Client, Config};
 pub use output::print;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+pub use user::static_user;
 
 /// A person is waiting, so a cluster that does not answer is reported sooner than the library would.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -43,6 +48,9 @@ pub enum Command {
     Parked(parked::Parked),
     Key(key::Key),
     Cluster(cluster::Cluster),
+    User(user::User),
+    Acl(acl::Acls),
+    Backup(backup::Backup),
     Doctor(doctor::Doctor),
     Console(console::Console),
 }
@@ -84,6 +92,9 @@ impl Command {
                 Self::Produce(produce) => return produce.run().await,
                 Self::Doctor(doctor) => return Ok(doctor.run().await),
                 Self::Cluster(cluster) => return cluster.run().await,
+                Self::User(user) => user.run().await?,
+                Self::Acl(acls) => acls.run().await?,
+                Self::Backup(backup) => backup.run().await?,
                 Self::Key(key) => key.run().await?,
                 Self::Console(console) => console.run().await?,
                 Self::Topic(topic) => topic.run().await?,
@@ -115,8 +126,14 @@ struct Common {
     #[arg(short, long, global = true, env = "ORDLOG_BROKERS", value_name = "HOST:PORT")]
     brokers: Option<String>,
     /// A properties file of client settings
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, env = "ORDLOG_CLIENT_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Log in as this user, with the password in ORDLOG_PASSWORD or typed in
+    #[arg(long, global = true, env = "ORDLOG_USER", value_name = "NAME")]
+    user: Option<String>,
+    /// Log in by OAUTHBEARER, with the token that this shell command prints
+    #[arg(long, global = true, env = "ORDLOG_TOKEN_COMMAND", value_name = "COMMAND", conflicts_with = "user")]
+    token_command: Option<String>,
     /// A client setting, by Kafka's name; it beats the file
     #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = pair)]
     settings: Vec<(String, String)>,
@@ -130,13 +147,28 @@ impl Common {
         self.connect_with(Config::default()).await
     }
 
-    /// The user's settings beat the command's `defaults`.
     async fn connect_with(&self, defaults: Config) -> Outcome<Client> {
+        Ok(Client::new(self.config(defaults)?).await?)
+    }
+
+    /// The user's settings beat the command's `defaults`.
+    fn config(&self, defaults: Config) -> Outcome<Config> {
         let mut config = self.config.iter().try_fold(defaults.api_timeout(PATIENCE), Config::load)?;
         if let Some(brokers) = &self.brokers {
             config = config.bootstrap_servers(brokers.clone());
         }
-        Ok(Client::new(self.settings.iter().try_fold(config, |config, (name, value)| config.set(name, value))?).await?)
+        for (name, value) in &self.settings {
+            secrets::check_argument(name)?;
+            config = config.set(name, value)?;
+        }
+        if let Some(user) = &self.user {
+            config = config.username(Some(user.clone())).password(Some(secrets::own_password(user)?));
+        }
+        Ok(self
+            .token_command
+            .iter()
+            .cloned()
+            .fold(config, |config, it| config.token_source(move || secrets::token(it.clone()))))
     }
 }
 

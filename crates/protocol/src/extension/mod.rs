@@ -88,6 +88,8 @@ pub enum OrdlogRequest {
     RemoveNode {
         id: i32,
     },
+    /// One step of a backup, which lasts as long as its connection. Only the broker's crate knows the layout.
+    Backup(Bytes),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,6 +106,7 @@ pub enum OrdlogResponse {
     /// Each group with its rebalances, oldest first.
     Rebalances(Vec<(String, Vec<RebalanceReport>)>),
     Cluster(ClusterReport),
+    Backup(Bytes),
 }
 
 impl Request for OrdlogRequest {

@@ -2,8 +2,9 @@
 
 use std::io::{self, ErrorKind};
 
+use ordlog_security::tls::Stream;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::MemberId;
 
@@ -23,20 +24,21 @@ pub struct Card {
 }
 
 impl Card {
-    pub(super) async fn exchange(&self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<Self> {
+    pub(super) async fn exchange(&self, Stream { input, output, .. }: &mut Stream) -> io::Result<Self> {
         let invalid = |cause: &str| io::Error::new(ErrorKind::InvalidData, cause);
         let body = postcard::to_stdvec(self).map_err(io::Error::other)?;
-        stream.write_all(&[MAGIC, &[VERSION][..], &(body.len() as u16).to_be_bytes(), &body].concat()).await?;
-        stream.flush().await?;
+        output.write_all(&[MAGIC, &[VERSION][..], &(body.len() as u16).to_be_bytes(), &body].concat()).await?;
+        output.flush().await?;
         let mut start = [0; MAGIC.len() + 1];
-        stream.read_exact(&mut start).await?;
+        input.read_exact(&mut start).await?;
         match start.strip_prefix(MAGIC) {
             Some([VERSION]) => {}
             Some(_) => return Err(invalid("its release speaks another version of the protocol between nodes")),
+            None if start.starts_with(&[0x15, 3]) => return Err(invalid("it expects TLS, and this node has none")),
             None => return Err(invalid("it is not the --peer-listen port of an ordlog node")),
         }
-        let mut body = vec![0; stream.read_u16().await?.into()];
-        stream.read_exact(&mut body).await?;
+        let mut body = vec![0; input.read_u16().await?.into()];
+        input.read_exact(&mut body).await?;
         postcard::from_bytes(&body).map_err(|_| invalid("its greeting is unreadable"))
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ordlog_security::tls::Stream;
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -26,7 +26,7 @@ struct Shared {
 type Calls = (u64, HashMap<u64, oneshot::Sender<Frame>>);
 
 impl Link {
-    pub fn new(stream: TcpStream) -> Self {
+    pub fn new(stream: Stream) -> Self {
         let (outgoing, ended) = Default::default();
         let shared = Arc::new(Shared { outgoing, calls: Mutex::new(Some(Calls::default())), ended });
         Self { task: AbortOnDropHandle::new(tokio::spawn(shared.clone().run(stream))), shared }
@@ -60,10 +60,9 @@ impl Link {
 }
 
 impl Shared {
-    async fn run(self: Arc<Self>, mut stream: TcpStream) {
-        let (reader, writer) = stream.split();
+    async fn run(self: Arc<Self>, Stream { input, output, .. }: Stream) {
         let read = async {
-            let mut incoming = Incoming::new(reader);
+            let mut incoming = Incoming::new(input);
             while let Ok(frame) = incoming.next().await {
                 let caller = self.calls.lock().as_mut().and_then(|(_, waiting)| waiting.remove(&frame.number));
                 if let Some(caller) = caller {
@@ -74,7 +73,7 @@ impl Shared {
         tokio::select! {
             biased;
             () = read => {}
-            _ = self.outgoing.write_to(writer) => {}
+            _ = self.outgoing.write_to(output) => {}
         }
         self.calls.lock().take();
         self.ended.cancel();

@@ -3,6 +3,7 @@
 mod card;
 mod link;
 mod server;
+mod tls;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use ordlog_security::tls::Stream;
 use parking_lot::RwLock;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -18,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use card::Card;
 use link::Link;
+pub use tls::PeerTls;
 pub use wire::Message;
 pub(crate) use wire::SMALLEST_SHARED;
 
@@ -66,6 +69,7 @@ pub trait Service: Send + Sync {
 
 pub struct Peers {
     card: RwLock<Card>,
+    tls: Option<PeerTls>,
     nodes: RwLock<BTreeMap<i32, Arc<Peer>>>,
     retired: RwLock<BTreeSet<MemberId>>,
     service: OnceLock<Weak<dyn Service>>,
@@ -79,9 +83,9 @@ struct Peer {
 }
 
 impl Peers {
-    pub fn new(card: Card) -> Arc<Self> {
+    pub fn new(card: Card, tls: Option<PeerTls>) -> Arc<Self> {
         let (nodes, retired, service, dismissed) = Default::default();
-        Arc::new(Self { card: card.into(), nodes, retired, service, dismissed })
+        Arc::new(Self { card: card.into(), tls, nodes, retired, service, dismissed })
     }
 
     pub fn card(&self) -> Card {
@@ -199,10 +203,14 @@ impl Peers {
         }
     }
 
-    async fn dial(&self, node: i32, Peer { address, .. }: &Peer) -> Result<(TcpStream, Card), PeerError> {
+    async fn dial(&self, node: i32, Peer { address, .. }: &Peer) -> Result<(Stream, Card), PeerError> {
         let dial = async {
-            let mut stream = TcpStream::connect(address).await?;
-            stream.set_nodelay(true)?;
+            let socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true)?;
+            let mut stream = match &self.tls {
+                Some(tls) => Box::pin(tls.connect(socket, address)).await?,
+                None => socket.into(),
+            };
             self.card().exchange(&mut stream).await.map(|card| (stream, card))
         };
         let dialled = timeout(GREETING_PATIENCE, dial).await.unwrap_or_else(|late| Err(late.into()));

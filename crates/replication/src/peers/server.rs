@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use ordlog_security::tls::Stream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -36,16 +37,23 @@ impl Peers {
         }
     }
 
-    async fn attend(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
-        stream.set_nodelay(true)?;
+    async fn attend(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
+        socket.set_nodelay(true)?;
         let own = self.card();
-        let theirs = timeout(GREETING_PATIENCE, own.exchange(&mut stream)).await??;
+        let greet = async {
+            let mut stream = match &self.tls {
+                Some(tls) => tls.accept(socket).await?,
+                None => socket.into(),
+            };
+            own.exchange(&mut stream).await.map(|theirs| (stream, theirs))
+        };
+        let (Stream { input, output, .. }, theirs) = timeout(GREETING_PATIENCE, Box::pin(greet)).await??;
         if own.cluster.is_none() || theirs.cluster != own.cluster {
             return Ok(());
         }
-        let ((reader, writer), outgoing) = (stream.split(), Outgoing::default());
+        let outgoing = Outgoing::default();
         let answer = async {
-            let (mut incoming, mut calls) = (Incoming::new(reader), FuturesUnordered::new());
+            let (mut incoming, mut calls) = (Incoming::new(input), FuturesUnordered::new());
             let (mut idle, mut was_used) = (tokio::time::interval(IDLE_LIMIT), true);
             loop {
                 tokio::select! {
@@ -65,7 +73,7 @@ impl Peers {
         tokio::select! {
             biased;
             ended = answer => ended,
-            ended = outgoing.write_to(writer) => ended,
+            ended = outgoing.write_to(output) => ended,
         }
     }
 

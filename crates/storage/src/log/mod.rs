@@ -62,6 +62,12 @@ pub struct Manifest {
     isolation: isolation::Isolation,
 }
 
+impl Manifest {
+    pub fn roll_policy(&self) -> RollPolicy {
+        self.roll
+    }
+}
+
 #[derive(Default)]
 struct State {
     manifest: Manifest,

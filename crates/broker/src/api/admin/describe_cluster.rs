@@ -4,14 +4,12 @@ use ordlog_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use ordlog_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 use ordlog_protocol::{ErrorCode, StrBytes};
 
+use crate::access::Resource;
 use crate::api::Client;
 use crate::cluster::BrokerView;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
-
-/// The bits of create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 pub async fn handle(client: &Client<'_>, request: DescribeClusterRequest) -> DescribeClusterResponse {
     let mut response = DescribeClusterResponse::default();
@@ -22,7 +20,7 @@ pub async fn handle(client: &Client<'_>, request: DescribeClusterRequest) -> Des
         return response.with_error_code(error.code()).with_error_message(Some(message));
     }
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = client.rights().operations(Resource::Cluster);
     }
     let topology = client.topology().await;
     let broker = |broker: &BrokerView| {

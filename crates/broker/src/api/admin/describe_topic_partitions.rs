@@ -6,14 +6,12 @@ use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::describe_topic_partitions_response::*;
 use ordlog_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName};
 
+use crate::access::Resource;
 use crate::api::{Client, broker_ids};
 use crate::cluster::{Topic, Topology, check_topic_name};
 use crate::shard::Partition;
 
 const MAX_PAGE: usize = 2000;
-
-/// The bits of read, write, create, delete, alter, describe, describe configs and alter configs: anyone may do all.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 
 pub async fn handle(client: &Client<'_>, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
     let mut names: Vec<TopicName> = request.topics.into_iter().map(|topic| topic.name).collect();
@@ -42,7 +40,10 @@ pub async fn handle(client: &Client<'_>, request: DescribeTopicPartitionsRequest
         };
         let first = if name == first_name { first_index } else { 0 };
         if room > 0 {
-            response.topics.push(describe(&topology, &topic, first, room));
+            response.topics.push(
+                describe(&topology, &topic, first, room)
+                    .with_topic_authorized_operations(client.rights().operations(Resource::Topic(&name))),
+            );
         }
         if let Some(next) = topic.partitions.get(first + room) {
             response.next_cursor = Some(Cursor::default().with_topic_name(name).with_partition_index(next.key.index));
@@ -71,7 +72,6 @@ fn describe(topology: &Topology, topic: &Topic, first: usize, count: usize) -> D
         .with_name(Some(topic.name.clone().into()))
         .with_topic_id(topic.id)
         .with_is_internal(topic.is_internal())
-        .with_topic_authorized_operations(TOPIC_OPERATIONS)
         .with_partitions(page.map(partition).collect())
 }
 

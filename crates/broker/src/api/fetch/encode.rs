@@ -18,6 +18,7 @@ pub struct Reply {
     pub version: i16,
     pub correlation_id: i32,
     pub read_committed: bool,
+    pub throttle_ms: i32,
     pub wants_eras: bool,
 }
 
@@ -51,7 +52,7 @@ impl Reply {
         out.put_i32(0);
         out.put_i32(self.correlation_id);
         self.no_tags(out);
-        out.put_i32(0); // throttle time
+        out.put_i32(self.throttle_ms);
         if self.version >= 7 {
             out.put_i16(error_code);
             out.put_i32(session_id);

@@ -13,18 +13,20 @@ use ordlog_protocol::messages::FetchRequest;
 use tokio::time::{Instant, sleep_until};
 
 use encode::Reply;
-pub use session::Session;
+pub use session::{Session, TopicRef};
 
 use super::Client;
 use crate::clock;
 use crate::net::{Fault, Outbox};
+use crate::shard::Flow;
 
 /// A fetch that has some records but wants more looks again this often, rather than at every append.
 const GATHERING_PAUSE: Duration = Duration::from_millis(2);
 
 pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut Outbox) -> Result<(), Fault> {
     let mut session = client.fetch_session.take().unwrap_or_default();
-    let reply = Reply {
+    let mut reply = Reply {
+        throttle_ms: 0,
         version: client.version,
         correlation_id: client.correlation_id,
         read_committed: request.isolation_level == 1,
@@ -32,14 +34,17 @@ pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut
     };
     let (wait, min_bytes) = (clock::duration(request.max_wait_ms), request.min_bytes.max(0) as usize);
     let max_bytes = (request.max_bytes.max(0) as usize).min(client.cluster.settings.fetch_max_bytes);
+    let second_of_quota = client.quota(Flow::Fetch).map_or(usize::MAX, |quota| quota.bytes_per_second as usize);
     match session.update(request, client.version) {
         Err(error) => reply.refuse(outbox, error),
         Ok(()) => {
-            let mut answers = gather(client, &mut session, min_bytes, max_bytes, wait).await?;
+            let mut answers = gather(client, &mut session, min_bytes, (max_bytes, second_of_quota), wait).await?;
             if answers.iter().any(is_out_of_range) {
                 Box::pin(confirm_ranges(client, &session, &mut answers)).await;
             }
             let reported = session.conclude(answers);
+            let bytes = reported.iter().flat_map(|answer| &answer.found).map(|(_, batches)| batches.size).sum();
+            reply.throttle_ms = client.charge(Flow::Fetch, bytes);
             reply.encode(outbox, &session, reported);
         }
     }
@@ -67,13 +72,14 @@ async fn gather(
     client: &Client<'_>,
     session: &mut Session,
     min_bytes: usize,
-    max_bytes: usize,
+    (max_bytes, most_allowed): (usize, usize),
     wait: Duration,
 ) -> Result<Vec<read::Answer>, Fault> {
     let (deadline, mut last_look) = (Instant::now() + wait, wait.is_zero());
     loop {
-        let round = read::read(session.wanted(client), max_bytes).await?;
-        if last_look || round.bytes >= min_bytes || round.is_urgent || session.is_empty() {
+        let room = most_allowed.min(client.node.memory.unread.room_for_a_fetch());
+        let round = read::read(session.wanted(client), max_bytes.min(room), &client.node.memory.reads).await?;
+        if last_look || round.bytes >= min_bytes.min(room.div_ceil(2).max(1)) || round.is_urgent || session.is_empty() {
             client.cluster.store.counters.fetched_bytes.fetch_add(round.bytes as u64, Relaxed);
             return Ok(round.answers);
         }

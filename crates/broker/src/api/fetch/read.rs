@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ordlog_protocol::ErrorCode;
 use ordlog_storage::log::{Aborted, Bounds, Limit, Read, Slices};
+use tokio::sync::Semaphore;
 
 use crate::api::read_failure;
 use crate::net::Fault;
@@ -38,7 +39,7 @@ pub struct Round {
 }
 
 /// Readers that keep up are served from memory, on the spot. The others wait for the disk on another thread.
-pub async fn read(wants: Vec<Want>, max_bytes: usize) -> Result<Round, Fault> {
+pub async fn read(wants: Vec<Want>, max_bytes: usize, turns: &Semaphore) -> Result<Round, Fault> {
     let from_memory = |partition: &Partition, offset, limit| partition.log.read_from_memory(offset, limit).map(Ok);
     if let Some(round) = read_all(&wants, max_bytes, from_memory) {
         return Ok(round);
@@ -46,6 +47,7 @@ pub async fn read(wants: Vec<Want>, max_bytes: usize) -> Result<Round, Fault> {
     let from_disk = |partition: &Partition, offset, limit| {
         Some(partition.log.read(offset, limit).map_err(|error| read_failure(&error)))
     };
+    let _turn = turns.acquire().await;
     let round = tokio::task::spawn_blocking(move || read_all(&wants, max_bytes, from_disk)).await;
     round
         .ok()

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use ordlog_protocol::extension::{Era, INSPECTOR_ID};
 use ordlog_protocol::messages::{FetchRequest, TopicName};
@@ -12,7 +12,8 @@ use ordlog_storage::log::Bounds;
 use uuid::Uuid;
 
 use super::read::{Answer, Want};
-use crate::api::Client;
+use crate::access::{Rights, User};
+use crate::api::{Client, rules};
 use crate::cluster::Cluster;
 use crate::shard::{Partition, Reading, ShardId, Signal};
 
@@ -40,10 +41,12 @@ pub struct Session {
     client_id: Arc<str>,
     /// The last growth of each topic that this connection has been told of.
     told: HashMap<Uuid, u32>,
+    /// The topics that may be read, under this version of the user's rights.
+    readable: (u64, HashSet<usize>),
 }
 
 #[derive(PartialEq, Eq, Hash)]
-pub(super) enum TopicRef {
+pub enum TopicRef {
     Name(StrBytes),
     Id(Uuid),
 }
@@ -136,7 +139,8 @@ impl Session {
             self.client_id = client.id.as_str().into();
         }
         let is_committed = self.is_committed;
-        let (cluster, Self { slots, queue, topics, client_id, told, signal, .. }) = (client.cluster, &mut *self);
+        let (cluster, Self { slots, queue, topics, client_id, told, signal, readable, .. }) =
+            (client.cluster, &mut *self);
         signal.take(|position| {
             let slot = &mut slots[position];
             slot.is_watched = false;
@@ -148,13 +152,25 @@ impl Session {
             slot.is_wanted
         });
         let is_inspection = client.id == INSPECTOR_ID;
+        let rights = (!client.user.as_ref().is_some_and(User::is_unrestricted)).then(|| client.rights());
+        if let Some(version) = rights.as_ref().map(Rights::version).filter(|&version| version != readable.0) {
+            *readable = (version, HashSet::default());
+        }
         let want = |&position: &usize| {
             let slot = &mut slots[position];
-            let partition = match (&slot.partition, topics.get_index(slot.topic)) {
+            let topic = topics.get_index(slot.topic).map(|(topic, _)| topic);
+            let unchecked = rights.as_ref().filter(|_| !readable.1.contains(&slot.topic)).zip(topic);
+            let right =
+                unchecked.map(|(rights, topic)| rules::fetch(rights, topic).map(|()| readable.1.insert(slot.topic)));
+            let partition = match (&slot.partition, topic) {
+                _ if let Some(Err(error)) = right => {
+                    (slot.partition, slot.reading) = (None, None);
+                    Err(error)
+                }
                 (Some(partition), _) if !partition.log.is_closed() => Ok(partition.clone()),
                 (_, topic) => {
-                    let found = topic
-                        .map_or(Err(ErrorCode::UnknownTopicOrPartition), |(topic, _)| topic.find(cluster, slot.index));
+                    let found =
+                        topic.map_or(Err(ErrorCode::UnknownTopicOrPartition), |topic| topic.find(cluster, slot.index));
                     slot.partition = found.clone().ok();
                     slot.reading = slot.partition.as_ref().map(|partition| partition.readers.enter(client_id.clone()));
                     found

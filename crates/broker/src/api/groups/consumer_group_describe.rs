@@ -4,6 +4,7 @@ use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use ordlog_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId};
 
+use crate::access::Resource;
 use crate::api::{Client, distinct};
 
 pub async fn handle(client: &Client<'_>, request: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
@@ -25,6 +26,9 @@ pub async fn handle(client: &Client<'_>, request: ConsumerGroupDescribeRequest) 
                 .with_group_id(group)
         })
     };
-    ConsumerGroupDescribeResponse::default()
-        .with_groups(distinct(request.group_ids, Clone::clone).into_iter().map(describe).collect())
+    let mut groups: Vec<_> = distinct(request.group_ids, Clone::clone).into_iter().map(describe).collect();
+    for group in groups.iter_mut().filter(|group| request.include_authorized_operations && group.error_code == 0) {
+        group.authorized_operations = client.rights().operations(Resource::Group(&group.group_id));
+    }
+    ConsumerGroupDescribeResponse::default().with_groups(groups)
 }

@@ -5,6 +5,7 @@ use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use tokio::time::Instant;
 
+use super::host_with_room;
 use super::membership::{INTERRUPTED, has_seat, renew_seat, wait};
 use crate::api::Client;
 
@@ -12,10 +13,11 @@ pub async fn handle(client: &mut Client<'_>, request: ConsumerGroupHeartbeatRequ
     let refusal = |error: ErrorCode| ConsumerGroupHeartbeatResponse::default().with_error_code(error.code());
     let (group, began) = (request.group_id.as_str(), Instant::now());
     let pace = if client.is_ordlog == Some(true) { Pace::Prompt } else { Pace::Ordinary };
-    let parked = client.node.groups.host(group).and_then(|host| {
+    let parked = host_with_room(client, group, request.member_epoch == 0).and_then(|host| {
         host.run(|coordinator, now| {
-            let begin =
-                |waiter| coordinator.consumer_heartbeat(now, &client.caller(), &request, waiter, pace, client.cluster);
+            let begin = |waiter| {
+                coordinator.consumer_heartbeat(now, &client.caller(), &request, waiter, pace, &client.rights())
+            };
             host.heartbeats.park(begin)
         })
     });

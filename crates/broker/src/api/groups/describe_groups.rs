@@ -4,6 +4,7 @@ use ordlog_protocol::messages::describe_groups_response::DescribedGroup;
 use ordlog_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse, GroupId};
 use ordlog_protocol::{ErrorCode, StrBytes};
 
+use crate::access::Resource;
 use crate::api::{Client, distinct};
 
 pub async fn handle(client: &Client<'_>, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
@@ -21,6 +22,9 @@ pub async fn handle(client: &Client<'_>, request: DescribeGroupsRequest) -> Desc
             dead.with_group_id(group)
         })
     };
-    DescribeGroupsResponse::default()
-        .with_groups(distinct(request.groups, Clone::clone).into_iter().map(describe).collect())
+    let mut groups: Vec<_> = distinct(request.groups, Clone::clone).into_iter().map(describe).collect();
+    for group in groups.iter_mut().filter(|group| request.include_authorized_operations && group.error_code == 0) {
+        group.authorized_operations = client.rights().operations(Resource::Group(&group.group_id));
+    }
+    DescribeGroupsResponse::default().with_groups(groups)
 }

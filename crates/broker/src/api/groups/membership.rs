@@ -7,6 +7,7 @@ use ordlog_protocol::messages::*;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::host_with_room;
 use crate::api::Client;
 use crate::growth::Seat;
 
@@ -16,17 +17,17 @@ pub(super) const INTERRUPTED: ErrorCode = ErrorCode::NotCoordinator;
 const MOST_SEATS: usize = 1000;
 
 pub async fn join(client: &mut Client<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
-    let (group, began, member_id) = (request.group_id.to_string(), Instant::now(), request.member_id.clone());
-    let parked = client.node.groups.host(&group).and_then(|host| {
+    let (group, began, member_id) = (request.group_id.to_string(), Instant::now(), request.member_id.to_string());
+    let parked = host_with_room(client, &group, member_id.is_empty()).and_then(|host| {
         host.run(|coordinator, now| {
-            host.joins.park(|waiter| coordinator.join(now, &client.caller(), request, waiter, client.cluster))
+            host.joins.park(|waiter| coordinator.join(now, &client.caller(), request, waiter, &client.rights()))
         })
     });
     let response = wait(client, parked).await.unwrap_or_else(|error| {
         let protocol_name = (client.version < 7).then(Default::default);
         JoinGroupResponse::default()
             .with_error_code(error.code())
-            .with_member_id(member_id)
+            .with_member_id(member_id.into())
             .with_protocol_name(protocol_name)
     });
     if response.error_code == 0 {
@@ -56,7 +57,7 @@ fn take_seat(client: &mut Client<'_>, group: &str, member_id: &str, joined: Opti
 }
 
 pub async fn sync(client: &Client<'_>, request: SyncGroupRequest) -> SyncGroupResponse {
-    let (node, group) = (client.node, request.group_id.clone());
+    let (node, group) = (client.node, request.group_id.to_string());
     let parked = node.groups.host(&group).and_then(|host| {
         host.run(|coordinator, now| host.syncs.park(|waiter| coordinator.sync(now, &client.caller(), request, waiter)))
     });

@@ -1,16 +1,16 @@
 use ordlog_protocol::ErrorCode;
-use ordlog_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use ordlog_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::not_stored;
+use super::{host_with_room, not_stored};
 use crate::api::Client;
+use crate::api::rules::Refusable;
 use crate::commit::{Outcomes, Receipt};
 use crate::store::UNWRITTEN_BUDGET;
 
 pub fn begin(client: &Client, request: &OffsetCommitRequest) -> (Receipt, OffsetCommitResponse) {
     let cluster = client.cluster;
     let nothing = || cluster.proposals.propose_all(std::iter::empty());
-    let begun = client.node.groups.host(&request.group_id).and_then(|host| {
+    let begun = host_with_room(client, &request.group_id, false).and_then(|host| {
         host.run(|coordinator, now| {
             let exists = |topic: &str, index| cluster.has_partition(topic, index);
             let (draft, batch) = coordinator.commit(now, &client.caller(), request, exists);
@@ -25,12 +25,7 @@ pub fn begin(client: &Client, request: &OffsetCommitRequest) -> (Receipt, Offset
 }
 
 fn refusal(request: &OffsetCommitRequest, error: ErrorCode) -> OffsetCommitResponse {
-    let refused = OffsetCommitResponsePartition::default().with_error_code(error.code());
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|it| refused.clone().with_partition_index(it.partition_index));
-        OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
-    });
-    OffsetCommitResponse::default().with_topics(topics.collect())
+    OffsetCommitResponse::default().with_topics(request.topics.iter().map(|topic| topic.refused(error)).collect())
 }
 
 /// The draft's successes stand only if their batch was stored.

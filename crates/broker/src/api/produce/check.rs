@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use ordlog_protocol::ErrorCode;
-use ordlog_protocol::batch::{self, BatchError, Rules, Validated};
+use ordlog_protocol::batch::{self, BatchError, Header, Rules, Validated};
 use ordlog_protocol::compression::{Codec, CompressionError, Inflater};
 use ordlog_protocol::extension::PLACED_UNDER_TAG;
 use ordlog_protocol::messages::produce_request::PartitionProduceData;
@@ -12,6 +12,7 @@ use ordlog_protocol::messages::produce_response::{PartitionProduceResponse, Topi
 use ordlog_protocol::messages::{ProduceRequest, ProduceResponse};
 use smallvec::SmallVec;
 
+use crate::census::Counted;
 use crate::cluster::{Cluster, Topic};
 use crate::error::Refusal;
 use crate::growth::producers::{Suspects, check_declared};
@@ -162,6 +163,11 @@ impl<'a> Check<'a> {
         let sent = sent.ok_or_else(|| Refusal::new(ErrorCode::InvalidRecord, "the partition has no batch"))?;
         check_size(sent, topic)?;
         let (batch, placement) = self.batch(topic, data, sent)?;
+        self.cluster.census.admit(Counted::ProducerIds, || {
+            let id = Header::parse(&batch).map_or(-1, |header| header.producer_id);
+            let known = self.cluster.store.shard(partition.shard).producers(partition.key, |all, _| all.standing(id));
+            id < 0 || known.flatten().is_some()
+        })?;
         Ok((partition.shard, Command::Append { to: partition.key, batch, placement }))
     }
 

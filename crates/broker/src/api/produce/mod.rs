@@ -31,7 +31,7 @@ thread_local!(static INFLATER: RefCell<Inflater> = RefCell::default());
 
 /// The reply, in which each partition without an error awaits a command's outcome.
 pub struct Draft {
-    response: ProduceResponse,
+    pub response: ProduceResponse,
     acks: i16,
     is_from_stock_client: bool,
 }
@@ -103,6 +103,10 @@ async fn follow_growth(client: &mut Client<'_>, checked: &mut Checked, acks: i16
 }
 
 impl Draft {
+    pub fn refused(response: ProduceResponse, acks: i16) -> Self {
+        Self { response, acks, is_from_stock_client: false }
+    }
+
     /// `None` under `acks=0`, where a reply would be taken for the next request's.
     pub fn finish(
         mut self,

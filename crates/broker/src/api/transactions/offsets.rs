@@ -6,7 +6,8 @@ use ordlog_protocol::messages::txn_offset_commit_response::*;
 
 use super::producer;
 use crate::api::Client;
-use crate::api::groups::not_stored;
+use crate::api::groups::{host_with_room, not_stored};
+use crate::api::rules::Refusable;
 use crate::store::UNWRITTEN_BUDGET;
 use crate::transactions::Enlistment;
 
@@ -18,17 +19,13 @@ pub async fn handle(client: &Client<'_>, request: TxnOffsetCommitRequest) -> Txn
             ErrorCode::ConcurrentTransactions => ErrorCode::CoordinatorLoadInProgress,
             other => other,
         };
-        let refused = TxnOffsetCommitResponsePartition::default().with_error_code(error.code());
-        let topics = request.topics.iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|it| refused.clone().with_partition_index(it.partition_index));
-            TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
-        });
-        TxnOffsetCommitResponse::default().with_topics(topics.collect())
+        TxnOffsetCommitResponse::default()
+            .with_topics(request.topics.iter().map(|topic| topic.refused(error)).collect())
     })
 }
 
 async fn commit(client: &Client<'_>, request: &TxnOffsetCommitRequest) -> Result<TxnOffsetCommitResponse, ErrorCode> {
-    let (cluster, host) = (&client.node.cluster, client.node.groups.host(&request.group_id)?);
+    let (cluster, host) = (&client.node.cluster, host_with_room(client, &request.group_id, false)?);
     if !host.is_serving() {
         return Err(ErrorCode::NotCoordinator);
     }

@@ -82,7 +82,8 @@ impl Nodes {
     pub fn settings(&self, node: i32) -> Settings {
         let mut settings = Settings::default();
         self.given.iter().for_each(|(name, value)| _ = settings.set(name, value).unwrap());
-        (settings.node_id, settings.data_dir, settings.listen) = (node, self.folder(node), self.reach.clients(node));
+        (settings.node_id, settings.data_dir) = (node, self.folder(node));
+        settings.set("listeners", &self.reach.clients(node)).unwrap();
         settings.peer_listen = (!self.listed.is_empty()).then(|| self.reach.peers(node));
         let link = |&to: &i32| (to, self.links.open(node, to, self.reach.peers(to)));
         settings.peers = self.listed.iter().map(link).collect();

@@ -13,6 +13,7 @@ use ordlog_client::Client;
 use ordlog_client::processor::sql::Postgres;
 use ordlog_client::processor::sql::rusqlite::types::Assign;
 use ordlog_client::processor::sql::rusqlite::{self, Connection, OpenFlags, params_from_iter};
+use ordlog_client::processor::sql::tokio_postgres;
 use ordlog_client::processor::sql::tokio_postgres::types::{self, Format, IsNull, Type, to_sql_checked};
 use ordlog_client::processor::{HandlerError, Processor, describe};
 use statement::{Bound, Field};
@@ -61,6 +62,13 @@ fn refused(cause: HandlerError) -> Failure {
 
 impl Sink {
     pub async fn run(self) -> Outcome {
+        let has_password =
+            self.to.parse().is_ok_and(|address: tokio_postgres::Config| address.get_password().is_some());
+        if has_password && std::env::var("ORDLOG_SINK_TO").ok().as_ref() != Some(&self.to) {
+            return refuse(
+                "the database's password would show in the list of processes: put the address in ORDLOG_SINK_TO",
+            );
+        }
         let client = self.common.connect().await?;
         client.admin().topic(&self.topic).await?;
         match self.to.split_once("://") {

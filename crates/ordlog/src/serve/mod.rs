@@ -1,13 +1,15 @@
 //! `ordlog serve`: a broker in the foreground, on its own or as a node of a cluster.
 
+mod console;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
-use ordlog_broker::settings::{SettingError, Settings, Warning};
+use ordlog_broker::settings::{SettingError, Settings, Warning, is_secret};
 use ordlog_broker::{Broker, LocalCluster, StartError, StopError};
-use ordlog_console::{Console, DEFAULT_ADDRESS, ListenError, Listener};
+use ordlog_console::{Console, ListenError};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -15,15 +17,20 @@ use crate::client::console::HostNames;
 
 const SETTINGS_VARIABLE: &str = "ORDLOG_SET";
 
+const SECURING: &str = "  ordlog secure /etc/ordlog --hosts THIS_HOST
+  ordlog serve --config /etc/ordlog/THIS_HOST.properties
+  ordlog user add NAME --config /etc/ordlog/admin.properties";
+
 const EXAMPLES: &str = "\
 A flag beats a variable, and a variable beats the file.
 
 Examples:
   ordlog serve
-  ordlog serve --data-dir /var/lib/ordlog --listen :9092 --advertise broker.example.com:9092
+  ordlog serve --config /etc/ordlog/broker.example.com.properties     After `ordlog secure`
+  ordlog serve --listen :9092 --advertise broker.example.com:9092 --insecure
   ordlog serve --config server.properties -X num.partitions=12 -X log.retention.hours=24
   ordlog serve --nodes 3
-  ordlog serve --node-id 1 --listen a:9092 --peer-listen a:9093 --peers 1=a:9093,2=b:9093,3=c:9093
+  ordlog serve --node-id 1 --listen a:9092 --peer-listen a:9093 --peers 1=a:9093,2=b:9093,3=c:9093 --insecure
   ORDLOG_FSYNC=off ORDLOG_SET='num.partitions=12;node.id=2' ordlog serve";
 
 /// Run a broker until SIGTERM or Ctrl-C
@@ -33,7 +40,7 @@ pub struct Serve {
     /// The folder that holds all data [default: ./ordlog-data]
     #[arg(long, env = "ORDLOG_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Where clients are accepted; without a host, on every interface [default: 127.0.0.1:9092]
+    /// Where clients are accepted, or listeners such as SASL_SSL://:9092; without a host, on every interface [default: 127.0.0.1:9092]
     #[arg(long, env = "ORDLOG_LISTEN", value_name = "HOST:PORT")]
     listen: Option<String>,
     /// Where clients are told to connect, if that differs from --listen
@@ -60,6 +67,9 @@ pub struct Serve {
     http: Option<String>,
     #[command(flatten)]
     names: HostNames,
+    /// Open ports beyond loopback although they have no authentication
+    #[arg(long, env = "ORDLOG_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
+    insecure: bool,
     /// A properties file, such as Kafka's server.properties
     #[arg(long, env = "ORDLOG_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -76,6 +86,10 @@ pub enum ServeError {
     Argument { origin: &'static str, error: SettingError },
     #[error("{origin}: expected KEY=VALUE, such as num.partitions=12, but got {text:?}")]
     NotAPair { origin: &'static str, text: String },
+    #[error("{0} would show in the list of processes: put it in the file of --config")]
+    Secret(String),
+    #[error("{0}. To set up TLS and logins:\n\n{SECURING}\n\nOr, on a network that you trust, pass --insecure")]
+    Exposed(StartError),
     #[error("cannot start the broker's threads: {0}")]
     Runtime(io::Error),
     #[error("cannot listen for signals: {0}")]
@@ -83,34 +97,23 @@ pub enum ServeError {
     #[error(transparent)]
     Console(#[from] ListenError),
     #[error(transparent)]
-    Start(#[from] StartError),
+    Start(StartError),
     #[error(transparent)]
     Stop(#[from] StopError),
+}
+
+impl From<StartError> for ServeError {
+    fn from(error: StartError) -> Self {
+        if matches!(error, StartError::Exposed(_)) { Self::Exposed(error) } else { Self::Start(error) }
+    }
 }
 
 impl Serve {
     pub fn run(self, matches: &ArgMatches) -> Result<(), ServeError> {
         let settings = self.settings(matches)?;
         raise_open_file_limit();
-        let console = self.console(&settings)?;
+        let console = console::open(self.http.as_deref(), &self.names.hosts, &settings)?;
         ordlog_broker::runtime().map_err(ServeError::Runtime)?.block_on(serve(settings, self.nodes, console))
-    }
-
-    /// It starts before the broker, so that a long recovery is seen to be alive and not ready.
-    fn console(&self, settings: &Settings) -> Result<Option<Console>, ServeError> {
-        let advertised = settings.advertise.iter().map(|(host, _)| host);
-        let hosts = self.names.hosts.iter().chain(advertised).cloned().collect();
-        let listener = match self.http.as_deref() {
-            Some(off) if off.eq_ignore_ascii_case("off") => None,
-            Some(address) => Some(Listener::bind(address, hosts)?),
-            // A second broker on one machine must start without being told where its console goes.
-            None => Listener::bind(DEFAULT_ADDRESS, hosts)
-                .inspect_err(|error| {
-                    tracing::warn!("{error}; there is no console, and --http gives it another address")
-                })
-                .ok(),
-        };
-        Ok(listener.map(Listener::serve).transpose()?)
     }
 
     /// Applies the file, then variables, then flags, so that each overrides the one before.
@@ -129,8 +132,12 @@ impl Serve {
         self.set_named(&mut settings, |id, _, variable| (!is_flag(id)).then_some(variable))?;
 
         for pair in self.set.iter().filter(|_| is_flag("set")) {
+            if let Some((name, _)) = pair.split_once('=').filter(|(name, _)| is_secret(name)) {
+                return Err(ServeError::Secret(name.into()));
+            }
             set_pair(&mut settings, "-X", pair)?;
         }
+        settings.insecure |= self.insecure;
         self.set_named(&mut settings, |id, flag, _| is_flag(id).then_some(flag))?;
 
         // Each node of a local cluster checks its own.
@@ -203,9 +210,10 @@ async fn serve(settings: Settings, nodes: Option<u16>, console: Option<Console>)
         // A node may wait for its peers for ever, and has promised nothing yet.
         _ = signals.next(), if may_wait => return Ok(()),
     };
-    let addresses: Vec<_> = running.brokers().iter().map(|broker| broker.address().to_string()).collect();
+    let addresses: Vec<_> =
+        running.brokers().iter().flat_map(Broker::ports).map(|port| port.address.to_string()).collect();
     if let Some((console, broker)) = console.as_ref().zip(running.brokers().first()) {
-        console.show_local(broker.node_id(), broker.address(), broker.bootstrap_servers());
+        console.show(console::source(&settings, broker)?);
     }
     // A closed standard output is no reason to stop serving.
     let _ = writeln!(
