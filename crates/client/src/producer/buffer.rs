@@ -91,6 +91,8 @@ pub(super) struct TopicBuffer {
     rotation: Rotation,
     salt: Salt,
     limiter: Limiter,
+    /// A batch that fails stops every record of the topic, and not only its own keys.
+    pub stops_whole: bool,
     stopped: Stopped,
     /// The keys that have just failed, and whose queued records have not followed yet.
     unswept: Stopped,
@@ -108,6 +110,8 @@ pub(super) struct Queue {
 struct Stopped {
     keys: foldhash::HashSet<Box<[u8]>>,
     bytes: usize,
+    /// Records without a key too.
+    is_whole: bool,
 }
 
 impl Stopped {
@@ -117,7 +121,7 @@ impl Stopped {
 
     #[inline]
     fn holds(&self, key: Option<&[u8]>) -> bool {
-        self.bytes > 0 && key.is_some_and(|key| self.bytes > MAX_STOPPED_BYTES || self.keys.contains(key))
+        self.bytes > 0 && key.map_or(self.is_whole, |key| self.bytes > MAX_STOPPED_BYTES || self.keys.contains(key))
     }
 
     fn add(&mut self, key: Option<&[u8]>) {
@@ -308,9 +312,10 @@ impl Buffer {
 
     /// Fails a batch and stops its keys. [`Self::sweep`] must follow before the lock is released.
     pub fn fail(&mut self, (topic, partition): (usize, usize), batch: Batch, outcome: Outcome, cause: Error) {
-        let TopicBuffer { name, stopped, unswept, .. } = &mut self.topics[topic];
+        let TopicBuffer { name, stops_whole, stopped, unswept, .. } = &mut self.topics[topic];
         for keys in [stopped, unswept] {
-            if batch.visit(|record, _| keys.add(record.key)).is_err() {
+            keys.is_whole = *stops_whole;
+            if keys.is_whole || batch.visit(|record, _| keys.add(record.key)).is_err() {
                 keys.bytes = usize::MAX;
             }
         }

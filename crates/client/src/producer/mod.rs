@@ -158,6 +158,12 @@ impl<K: Format, V: Format> Producer<K, V> {
         self.handle.0.enqueue::<K, V>(self.topic, key, value, options)
     }
 
+    /// From now on, an accepted record that fails stops all of this topic's later ones, with any key or none, until
+    /// [`resume_all`](Self::resume_all). Each partition then holds its records up to some point, without a hole.
+    pub fn stop_all_on_failure(&self) {
+        self.handle.0.buffer.lock().topics[self.topic].stops_whole = true;
+    }
+
     /// Accepts this key's records again after one of them failed.
     pub fn resume(&self, key: K::Input<'_>) {
         if let Ok(Some(key)) = K::encode(key) {
