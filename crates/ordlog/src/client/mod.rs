@@ -3,6 +3,7 @@
 mod cluster;
 pub mod console;
 mod consume;
+mod copy;
 mod doctor;
 mod envelope;
 mod escapes;

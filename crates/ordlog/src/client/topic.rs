@@ -1,16 +1,19 @@
 //! `ordlog topic`
 
+use std::collections::BTreeMap;
+
 use clap::{ArgGroup, Args, Subcommand};
-use ordlog_client::{Admin, Error, Extents, NewTopic, Offset, Resource, TopicInfo, TopicPartition};
+use ordlog_client::{Admin, Error, ErrorCode, Extents, NewTopic, Offset, Resource, TopicInfo, TopicPartition};
 use ordlog_insight::size;
 use serde_json::json;
 
+use super::copy::CopyTopic;
 use super::growth::{Grow, Migrate, holds};
 use super::output::{Consent, Table, counted, note, report};
 use super::size::Size;
-use super::{Common, Outcome, pair};
+use super::{Common, Outcome, pair, refuse};
 
-/// Create, list, describe, alter, size, grow, migrate and delete topics
+/// Create, list, describe, alter, size, grow, migrate, copy and delete topics
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ordlog topic create orders -p 12\n  ordlog topic describe orders")]
 pub struct Topic {
@@ -71,6 +74,7 @@ enum Verb {
     Size(Size),
     Grow(Grow),
     Migrate(Migrate),
+    Copy(CopyTopic),
     /// Delete topics and their records, after a preview
     #[command(after_help = "Example:\n  ordlog topic delete orders --yes")]
     Delete {
@@ -83,10 +87,11 @@ enum Verb {
 
 impl Topic {
     pub async fn run(self) -> Outcome {
-        if let Verb::Size(size) = &self.verb {
-            return size.run(self.common.json);
-        }
-        let client = self.common.connect().await?;
+        let client = match &self.verb {
+            Verb::Size(size) => return size.run(self.common.json),
+            Verb::Copy(_) => self.common.connect_with(CopyTopic::defaults()).await?,
+            _ => self.common.connect().await?,
+        };
         let (admin, json) = (client.admin(), self.common.json);
         match self.verb {
             Verb::Create { topic, partitions, replicas, set } => {
@@ -117,6 +122,7 @@ impl Topic {
             Verb::Size(size) => size.run(json),
             Verb::Grow(grow) => grow.run(&client, json).await,
             Verb::Migrate(migrate) => migrate.run(&client, json).await,
+            Verb::Copy(copy) => copy.run(&client, json).await,
             Verb::Delete { mut topics, consent } => {
                 topics.sort();
                 topics.dedup();
@@ -141,6 +147,32 @@ pub(super) async fn extents(admin: &Admin, topic: &TopicInfo) -> Outcome<Extents
     let starts = admin.offsets(topic.partition_ids(), Offset::Start).await?;
     let ends = admin.offsets(topic.partition_ids(), Offset::End).await?;
     Ok(starts.into_iter().zip(ends.into_values()).map(|((id, start), end)| (id, start..end)).collect())
+}
+
+/// Creates a topic unless an earlier run has, and tells whether it did.
+pub(super) async fn create_or_find(
+    admin: &Admin,
+    name: &str,
+    partitions: i32,
+    replicas: i16,
+    settings: &BTreeMap<String, String>,
+) -> Outcome<bool> {
+    let found = match admin.topic(name).await {
+        Err(error) if error.code() == Some(ErrorCode::UnknownTopicOrPartition) => {
+            let topic = NewTopic::new(name).partitions(partitions).replicas(replicas);
+            let topic = settings.iter().fold(topic, |topic, (name, value)| topic.setting(name, value));
+            match admin.create_topic(&topic).await {
+                Err(error) if error.code() == Some(ErrorCode::TopicAlreadyExists) => admin.topic(name).await?,
+                created => return Ok(created.map(|_| true)?),
+            }
+        }
+        found => found?,
+    };
+    let count = found.partitions.len();
+    if count != partitions as usize {
+        return refuse(format!("{name} exists with {}, not {partitions}", counted(count, "partition")));
+    }
+    Ok(false)
 }
 
 async fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Outcome {

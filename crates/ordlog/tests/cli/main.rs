@@ -4,6 +4,7 @@
 mod admin;
 mod cluster;
 mod consume;
+mod copy;
 #[path = "../../../client/tests/client/processor/database.rs"]
 mod database;
 mod growth;

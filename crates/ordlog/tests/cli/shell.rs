@@ -9,7 +9,7 @@ use crate::process::Process;
 
 pub struct Shell {
     _broker: Process,
-    address: String,
+    pub address: String,
     pub folder: TempDir,
 }
 

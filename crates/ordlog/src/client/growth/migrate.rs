@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
-use ordlog_client::{Admin, Client, ErrorCode, Extents, Isolation, NewTopic, Resource, Step};
+use ordlog_client::{Admin, Client, ErrorCode, Extents, Isolation, Resource, Step};
 use ordlog_insight::{Group, Scope, Survey, length, size};
 use serde_json::json;
 use tokio::time::Instant;
@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{Progress, follow};
 use crate::client::output::{Table, counted, report};
 use crate::client::processing::seconds;
-use crate::client::topic::extents;
+use crate::client::topic::{create_or_find, extents};
 use crate::client::{Outcome, pair, refuse};
 
 /// A group that is at most this far from each end may have only markers and aborted records left, which it never
@@ -86,18 +86,7 @@ impl Migrate {
         let given = self.set.iter().map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()));
         let settings: std::collections::BTreeMap<_, _> =
             inherited.filter_map(|setting| Some((setting.name, setting.value?))).chain(given).collect();
-        let topic = NewTopic::new(&self.new).partitions(self.partitions).replicas(replicas);
-        match admin.create_topic(&settings.iter().fold(topic, |topic, (name, value)| topic.setting(name, value))).await
-        {
-            Err(error) if error.code() == Some(ErrorCode::TopicAlreadyExists) => {}
-            created => return Ok(created.map(|_| true)?),
-        }
-        match admin.topic(&self.new).await?.partitions.len() {
-            count if count == self.partitions as usize => Ok(false),
-            count => {
-                refuse(format!("{} exists with {}, not {}", self.new, counted(count, "partition"), self.partitions))
-            }
-        }
+        create_or_find(admin, &self.new, self.partitions, replicas, &settings).await
     }
 
     /// `known` holds the groups that have been seen on the old topic.
