@@ -5,6 +5,7 @@ mod backup;
 mod cluster;
 pub mod console;
 mod consume;
+mod copy;
 mod doctor;
 mod envelope;
 mod escapes;
