@@ -7,6 +7,8 @@ use super::{CompressionError, Output, damaged, failed};
 
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
+/// At best, three bytes copy 64.
+const MOST_GROWTH: usize = 22;
 
 pub(super) fn compress(records: &[u8], out: &mut Vec<u8>) -> Result<(), CompressionError> {
     let start = out.len();
@@ -31,6 +33,8 @@ fn inflate_block(block: &[u8], output: &mut Output) -> Result<(), CompressionErr
     let length = decompress_len(block).map_err(damaged)?;
     if length > output.limit - output.filled {
         return Err(output.too_large());
+    } else if length / MOST_GROWTH > block.len() {
+        return Err(damaged("a snappy block claims more than it can hold"));
     }
     output.filled += Decoder::new().decompress(block, output.room(length)?.1).map_err(damaged)?;
     Ok(())

@@ -19,6 +19,8 @@ pub(super) struct Context(Option<DCtx<'static>>);
 
 /// `ZSTD_error_dstSize_tooSmall`, as the library returns it.
 const OUTPUT_TOO_SMALL: usize = 70_usize.wrapping_neg();
+/// At best, four bytes make a block of 128 KiB.
+const MOST_GROWTH: usize = 32 << 10;
 
 impl Context {
     /// Decodes in one call and retries with more room, because streaming would let the sender choose the size of a
@@ -32,6 +34,10 @@ impl Context {
                 Ok(written) => {
                     output.filled = written;
                     return Ok(());
+                }
+                // Some damage is reported like this, however much room there is.
+                Err(OUTPUT_TOO_SMALL) if room.len() / MOST_GROWTH > input.len() => {
+                    return Err(damaged("a zstd frame claims more than it can hold"));
                 }
                 Err(OUTPUT_TOO_SMALL) if room.len() < wanted => return Err(output.too_large()),
                 Err(OUTPUT_TOO_SMALL) => wanted = wanted.saturating_mul(4),

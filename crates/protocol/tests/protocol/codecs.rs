@@ -59,3 +59,15 @@ fn lz4_is_read_with_every_frame_option() {
         assert!(Inflater::default().inflate(Codec::Lz4, &frame, 1 << 20).unwrap() == input, "{options}");
     }
 }
+
+#[test]
+fn a_few_bytes_cannot_claim_all_the_room() {
+    let snappy = b"\xff\xff\xff\x1f\0a".as_slice();
+    // The library says of this frame that its output is too small, whatever the size.
+    let zstd = b"\x28\xb5\x2f\xfd\x60\x10\0e\x01\0\x14\x02\x8e\x04\0\0\0\x06key\xe0\x03value\x20\x04\x08\
+        name\x0a\0\x01\x0c\0\x03\x02\x01\x01\0\x02\0t\xff\xff\xff\xff\xff\xff\xff\x02\x23\x98\xe7Pe\x09";
+    for (codec, input) in [(Codec::Snappy, snappy), (Codec::Zstd, zstd)] {
+        let refusal = Inflater::default().inflate(codec, input, 100 << 20).unwrap_err().to_string();
+        assert!(refusal.ends_with("claims more than it can hold"), "{refusal}");
+    }
+}
