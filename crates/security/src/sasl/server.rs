@@ -60,7 +60,8 @@ impl Challenge {
                     return Err(SaslError::Malformed("it does not follow from the first"));
                 }
                 let sign = |key| credential.hash.mac(key, format!("{transcript},{last}").as_bytes());
-                if !credential.has_client_key(&xor(&decode(proof)?, &sign(&credential.stored_key))) {
+                let (proof, signature) = (decode(proof)?, sign(&credential.stored_key));
+                if proof.len() != signature.len() || !credential.has_client_key(&xor(&proof, &signature)) {
                     return Err(SaslError::WrongPassword);
                 }
                 Ok((Verdict::Admit(user), format!("v={}", encode(sign(&credential.server_key))).into()))
@@ -143,6 +144,21 @@ mod tests {
         let (_, proof) = login.hear(&answer).unwrap().unwrap();
         assert!(hear(real, &proof).is_ok());
         assert!(hear(replayed, &proof).is_err());
+    }
+
+    #[test]
+    fn a_proof_with_a_byte_too_many_is_wrong() {
+        let hear = |challenge: Challenge, message: &[u8]| {
+            challenge.hear(message, |_, hash| Some(Credential::new(hash, "secret")))
+        };
+        let (login, first) = Login::scram(Hash::Sha256, "ann", &"secret".into());
+        let Ok((Verdict::Continue(challenge), salt)) = hear(Challenge::new(Mechanism::Scram(Hash::Sha256)), &first)
+        else {
+            panic!("one message was enough")
+        };
+        let (_, proof) = login.hear(&salt).unwrap().unwrap();
+        let longer = [proof.strip_suffix(b"=").unwrap(), b"A"].concat();
+        assert_eq!(hear(challenge, &longer).err(), Some(SaslError::WrongPassword));
     }
 
     proptest! {

@@ -62,8 +62,9 @@ impl FromStr for PrincipalRules {
                 RULE.captures(text).ok_or_else(|| TlsError("expected DEFAULT or RULE:pattern/replacement/".into()))?;
             text = &text[found[0].len()..];
             let rule = |pattern: regex_lite::Match| {
-                let pattern =
-                    Regex::new(&format!("^(?:{})$", pattern.as_str())).map_err(|cause| TlsError(cause.to_string()))?;
+                // Alone first, or `a)|(b` would pair with the brackets around it and match part of a subject.
+                let whole = Regex::new(pattern.as_str()).and_then(|alone| Regex::new(&format!("^(?:{alone})$")));
+                let pattern = whole.map_err(|cause| TlsError(cause.to_string()))?;
                 // To Java, `$1_a` is group 1 and then text.
                 let replacement = GROUP.replace_all(&found[2], "$${$1}").replace("\\/", "/");
                 Ok::<_, TlsError>(Rule { pattern, replacement, case: found[3].into() })
@@ -87,5 +88,11 @@ mod tests {
         assert_eq!(name("CN=Ann,O=a/bc"), "CN=Ann,O=a/bc");
         assert_eq!("RULE:CN=a/b/".parse::<PrincipalRules>().unwrap().name("CN=c"), None);
         assert!("RULE:CN=(a/b/".parse::<PrincipalRules>().is_err() && "CN=a".parse::<PrincipalRules>().is_err());
+    }
+
+    #[test]
+    fn a_pattern_cannot_get_out_of_matching_the_whole_subject() {
+        assert!("RULE:CN=A)|(CN=B/admin/".parse::<PrincipalRules>().is_err());
+        assert_eq!("RULE:CN=A|CN=B/admin/".parse::<PrincipalRules>().unwrap().name("CN=Ann"), None);
     }
 }
