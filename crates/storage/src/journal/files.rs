@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Position;
 use crate::disk::{DIRECT_ALIGNMENT, Disk, File, Open};
-use crate::{IoContext, StorageError};
+use crate::{Damage, IoContext, StorageError};
 
 /// Retired files beyond this many are removed.
 const MOST_RETIRED: usize = 16;
@@ -89,7 +89,8 @@ impl JournalFiles {
                 return Ok(());
             }
             let newest = state.numbers.last().copied().unwrap_or_default().max(state.checkpointed);
-            (state.numbers.range(..state.checkpointed).next().copied(), newest + 1)
+            let last = || Damage::new(&self.path(newest), 0, "no number is left for a file after this one");
+            (state.numbers.range(..state.checkpointed).next().copied(), newest.checked_add(1).ok_or_else(last)?)
         };
         let path = self.path(number);
         if let Some(retired) = retired {

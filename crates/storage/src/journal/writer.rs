@@ -1,5 +1,6 @@
 //! Appends blocks to the journal.
 
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::{Block, Chain, JournalFiles, Position};
@@ -28,8 +29,8 @@ impl JournalWriter {
         let (next, how) = (chain.end, if always_synced { Open::Direct } else { Open::Existing });
         let mut writer = Self { files, how, next, current: None, unsynced_from: None, synced_below: next.number };
         // Later files hold nothing that was acknowledged, but a stray block in one could outrank its replacement.
-        let later = writer.files.numbers_from(next.file + 1);
-        later.into_iter().try_for_each(|number| writer.files.remove(number))?;
+        let mut later = writer.files.numbers_from(next.file).into_iter().filter(|&number| number > next.file);
+        later.try_for_each(|number| writer.files.remove(number))?;
         if writer.files.numbers_from(next.file).is_empty() {
             return Ok(writer);
         }
@@ -41,7 +42,7 @@ impl JournalWriter {
             rewritten.during("write", &writer.files.path(last.at.file))?;
         }
         writer.files.sync_names()?;
-        writer.sync_files(chain.start.file..next.file + 1)?;
+        writer.sync_files(chain.start.file..=next.file)?;
         if chain.damage.is_none() {
             writer.switch_to(next)?;
         }
@@ -95,8 +96,8 @@ impl JournalWriter {
         Ok(file)
     }
 
-    fn sync_files(&self, numbers: std::ops::Range<u64>) -> Result<(), StorageError> {
-        for number in numbers {
+    fn sync_files(&self, numbers: impl RangeBounds<u64>) -> Result<(), StorageError> {
+        for number in self.files.numbers_from(0).into_iter().filter(|number| numbers.contains(number)) {
             match self.files.open_file(number, Open::Existing) {
                 Err(retired) if retired.is_not_found() => {}
                 file => file?.sync().during("sync", &self.files.path(number))?,

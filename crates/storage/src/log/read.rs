@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::scan::Scanner;
 use super::segment::Segment;
 use super::{Log, State};
-use crate::{IoContext, Lease, StorageError};
+use crate::{Damage, IoContext, Lease, StorageError};
 
 /// Less than this is cheaper to copy than to send from its file.
 const SMALLEST_LEASE: usize = 32 << 10;
@@ -133,12 +133,17 @@ impl Log {
 
     /// The position and header of the first batch with anything at or after `offset`.
     fn seek(&self, scanner: &mut Scanner, segment: &Segment, offset: i64) -> Result<(u64, Header), StorageError> {
-        let near = segment.index.floor(&self.volume, &segment.files, |entry| entry.offset <= offset);
-        let mut position = near.map_or(0, |entry| entry.position);
+        let near = segment.floor(&self.volume, |entry| entry.offset <= offset);
+        let (mut position, mut passed) = (near.map_or(0, |entry| entry.position), None::<&Damage>);
         loop {
-            match scanner.header(position)? {
-                header if header.next_offset() > offset => return Ok((position, header)),
-                header => position += header.size as u64,
+            match (scanner.header(position)?, passed) {
+                // What looks like a gap may be the records of the damaged batch.
+                (header, Some(damage)) if header.base_offset > offset => return Err(damage.clone().into()),
+                (header, _) if header.next_offset() > offset => return Ok((position, header)),
+                (header, _) => {
+                    passed = segment.damage.iter().find(|damage| damage.position == position);
+                    position += header.size as u64;
+                }
             }
         }
     }
@@ -172,9 +177,7 @@ impl Log {
         let mut end = start + first.size as u64;
         if furthest == segment.written && damage.is_none() {
             end = furthest;
-        } else if let Some(entry) =
-            segment.index.floor(&self.volume, &segment.files, |entry| entry.position <= furthest)
-        {
+        } else if let Some(entry) = segment.floor(&self.volume, |entry| entry.position <= furthest) {
             end = end.max(entry.position);
         }
         // The index alone fills a large read well enough.

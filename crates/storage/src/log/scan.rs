@@ -49,7 +49,8 @@ impl Scanner {
     pub fn header(&mut self, position: u64) -> Result<Header, StorageError> {
         let header =
             Header::parse(self.load(position, HEADER_BYTES)?).map_err(|cause| self.damaged(position, cause))?;
-        if position + header.size as u64 > self.end || !self.offsets.contains(&header.base_offset) {
+        let is_inside = self.offsets.contains(&header.base_offset) && header.next_offset() <= self.offsets.end;
+        if position + header.size as u64 > self.end || !is_inside {
             return Err(self.damaged(position, "a batch's length or offset lies outside the segment"));
         }
         Ok(header)
@@ -61,13 +62,14 @@ impl Scanner {
         mut position: u64,
         mut visit: impl FnMut(u64, Batch) -> Result<ControlFlow<()>, StorageError>,
     ) -> Result<ControlFlow<()>, StorageError> {
-        let (path, mut next_offset) = (self.path.clone(), self.offsets.start);
+        let (path, mut next_offset, mut leapt_at) = (self.path.clone(), self.offsets.start, None);
         while position < self.end {
             let header = self.header(position)?;
-            // The checksum leaves the offset out.
+            // The checksum leaves the offset out. One that is too high shows only at the next batch.
             if header.base_offset < next_offset {
-                return Err(self.damaged(position, "a batch's offset goes back"));
+                return Err(self.damaged(leapt_at.unwrap_or(position), "a batch's offsets overlap its neighbour's"));
             }
+            leapt_at = (header.base_offset > next_offset).then_some(position);
             let batch =
                 Batch::parse(self.load(position, header.size)?).and_then(|batch| batch.verify().map(|()| batch));
             if visit(position, batch.map_err(|cause| Damage::new(&path, position, cause))?)?.is_break() {
@@ -86,7 +88,11 @@ impl Log {
     /// Verifies every written batch, and notes the first damage in each segment. `pace` hears of each batch's size, and
     /// may wait or end the scrub.
     pub fn scrub(&self, mut pace: impl FnMut(usize) -> ControlFlow<()>) -> Result<ControlFlow<()>, StorageError> {
-        let segments = self.state.lock().manifest.segments.clone();
+        let mut segments = self.state.lock().manifest.segments.clone();
+        for segment in &mut segments {
+            // A file that is cut short or missing ends at its damage.
+            segment.written = segment.damage.iter().map(|damage| damage.position).fold(segment.written, u64::min);
+        }
         for segment in segments.iter().filter(|segment| segment.written > 0) {
             let scanner = Scanner::new(&self.volume, segment, LONG_READ);
             match scanner.and_then(|mut scanner| scanner.verify_from(0, |_, batch| Ok(pace(batch.header.size)))) {

@@ -84,6 +84,13 @@ impl Segment {
         self.last_append_ms = self.last_append_ms.max(now_ms);
     }
 
+    /// The last index entry of those that are `early` and point into this segment.
+    pub fn floor(&self, volume: &Volume, early: impl Fn(&IndexEntry) -> bool) -> Option<IndexEntry> {
+        let offsets = self.base_offset..self.next_offset;
+        let is_inside = |entry: &IndexEntry| entry.position < self.size && offsets.contains(&entry.offset);
+        self.index.floor(volume, &self.files, |entry| is_inside(entry) && early(entry))
+    }
+
     /// The time from which its age counts.
     pub fn newest_ms(&self) -> i64 {
         if self.max_timestamp >= 0 { self.max_timestamp } else { self.last_append_ms }

@@ -49,8 +49,7 @@ impl Log {
                 later.iter().find(|segment| segment.max_timestamp >= timestamp).cloned()
             };
             let Some(segment) = segment else { return Ok(last) };
-            let near =
-                segment.index.floor(&self.volume, &segment.files, |entry| entry.earlier_max_timestamp < timestamp);
+            let near = segment.floor(&self.volume, |entry| entry.earlier_max_timestamp < timestamp);
             offset = offset.max(near.map_or(segment.base_offset, |entry| entry.offset));
 
             let Some(slices) = self.read(offset, STEP)?.batches else { continue };

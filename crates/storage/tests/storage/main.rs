@@ -1,3 +1,4 @@
 #![allow(clippy::unwrap_used)]
 
+mod damage;
 mod producers;
