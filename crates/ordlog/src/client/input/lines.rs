@@ -48,6 +48,9 @@ pub fn parse(mut input: impl Read, parser: &mut (impl Parser + ?Sized), sink: &m
                 .unwrap_or(line);
             let parsed = parser.line(number, line, sink);
             sink.tolerate(parsed)?;
+            if sink.is_full() && !sink.flush() {
+                return Ok(());
+            }
             (start, number) = (end + 1, number + 1);
         }
         if count == 0 {
@@ -56,5 +59,34 @@ pub fn parse(mut input: impl Read, parser: &mut (impl Parser + ?Sized), sink: &m
         }
         buffer.copy_within(start..filled, 0);
         filled -= start;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::csv::Csv;
+    use super::super::formats::Plain;
+    use super::*;
+
+    /// The count of rows, good or bad, and the bytes in the largest chunk.
+    fn chunked(text: String, mut parser: impl Parser + Send + 'static) -> (usize, usize) {
+        let (mut sink, mut chunks) = Sink::new(1, true);
+        std::thread::spawn(move || parse(text.as_bytes(), &mut parser, &mut sink).map(|()| sink.flush()));
+        std::iter::from_fn(|| chunks.blocking_recv()).fold((0, 0), |(count, largest), chunk| {
+            let bytes = chunk.bytes.len() + chunk.skipped.iter().map(|row| row.cause.len()).sum::<usize>();
+            (count + chunk.rows.len() + chunk.skipped.len(), bytes.max(largest))
+        })
+    }
+
+    #[test]
+    fn short_lines_that_make_long_rows_or_errors_come_in_small_chunks() {
+        let (long, lines) = ("j".repeat(2000), "c\n".repeat(2000));
+        let delimiter = Some(memchr::memmem::Finder::new(&long).into_owned());
+        for (count, largest) in [
+            chunked(format!("{long}\n{lines}"), Csv::default()),
+            chunked(lines, Plain { delimiter, empty_is_null: false, is_key: false }),
+        ] {
+            assert!(count == 2000 && largest < 2 << 20, "{count} rows, {largest} bytes");
+        }
     }
 }

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use tokio::sync::mpsc;
 
+/// A little input can make far more, since each row of a CSV file repeats the header's names.
+const FULL_CHUNK_BYTES: usize = 1 << 20;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line}: {cause}")]
 pub struct BadRow {
@@ -46,6 +49,8 @@ pub struct Details {
 
 pub struct Sink {
     chunk: Chunk,
+    /// The size of the causes of the chunk's skipped rows.
+    skipped_bytes: usize,
     chunks: mpsc::Sender<Chunk>,
     first_line: u64,
     skips_bad_rows: bool,
@@ -54,7 +59,7 @@ pub struct Sink {
 impl Sink {
     pub fn new(first_line: u64, skips_bad_rows: bool) -> (Self, mpsc::Receiver<Chunk>) {
         let (chunks, receiver) = mpsc::channel(2);
-        (Self { chunk: Chunk::default(), chunks, first_line, skips_bad_rows }, receiver)
+        (Self { chunk: Chunk::default(), skipped_bytes: 0, chunks, first_line, skips_bad_rows }, receiver)
     }
 
     #[inline]
@@ -80,10 +85,18 @@ impl Sink {
     pub fn tolerate(&mut self, result: Result<(), BadRow>) -> Result<(), BadRow> {
         match result {
             Err(row) if row.skippable && row.line < self.first_line => {}
-            Err(row) if row.skippable && self.skips_bad_rows => self.chunk.skipped.push(row),
+            Err(row) if row.skippable && self.skips_bad_rows => {
+                self.skipped_bytes += row.cause.len();
+                self.chunk.skipped.push(row);
+            }
             result => return result,
         }
         Ok(())
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.chunk.bytes.len() + self.skipped_bytes >= FULL_CHUNK_BYTES
     }
 
     /// Tells whether more rows are wanted.
@@ -97,6 +110,7 @@ impl Sink {
             rows: Vec::with_capacity(rows.len() * 9 / 8),
             skipped: Vec::new(),
         };
+        self.skipped_bytes = 0;
         self.chunks.blocking_send(std::mem::replace(&mut self.chunk, next)).is_ok()
     }
 }
