@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -25,6 +26,7 @@ type cluster struct {
 	client    *kgo.Client
 	admin     *kadm.Client
 	clients   []*kgo.Client // the load's, closed with the cluster
+	tls       *tls.Config
 	startup   time.Duration
 	written   int64 // bytes that loads have sent it
 }
@@ -59,7 +61,12 @@ func start(program, flags string) *cluster {
 	}
 	began := time.Now()
 	for i, address := range c.addresses {
-		args := []string{"-c", "0", program, "serve", "--data-dir", fmt.Sprint(c.folder, "/", i+1), "--listen", address}
+		args := []string{"-c", "0", program, "serve", "--data-dir", fmt.Sprint(c.folder, "/", i+1)}
+		if *withTLS {
+			args = append(args, c.secure(address, private[i])...)
+		} else {
+			args = append(args, "--listen", address)
+		}
 		if *nodes > 1 {
 			args = append(args, "--node-id", fmt.Sprint(i+1), "--peer-listen", private[i], "--peers", strings.Join(peers, ","))
 		} else if filepath.Base(program) == "kafka" {
@@ -71,14 +78,14 @@ func start(program, flags string) *cluster {
 		check(process.Start())
 		c.processes = append(c.processes, process)
 	}
-	c.client = must(kgo.NewClient(kgo.SeedBrokers(c.addresses...), kgo.RequestRetries(0), kgo.MetadataMinAge(10*time.Millisecond)))
+	c.client = c.newClient(kgo.RequestRetries(0), kgo.MetadataMinAge(10*time.Millisecond))
 	await("the brokers", func() bool {
 		brokers, err := kadm.NewClient(c.client).ListBrokers(ctx)
 		return err == nil && len(brokers) == *nodes
 	})
 	c.startup = time.Since(began)
 	c.client.Close()
-	c.client = must(kgo.NewClient(kgo.SeedBrokers(c.addresses...), kgo.MetadataMinAge(10*time.Millisecond)))
+	c.client = c.newClient(kgo.MetadataMinAge(10 * time.Millisecond))
 	c.admin = kadm.NewClient(c.client)
 	return c
 }

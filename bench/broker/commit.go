@@ -27,7 +27,7 @@ func commit(c *cluster) window {
 		must(request.RequestWith(ctx, c.client)) // retries until the coordinator has loaded
 		coordinator := c.admin.FindGroupCoordinators(ctx, request.Group)[request.Group]
 		request.Version = 8
-		committers = append(committers, committer{dial(fmt.Sprint(coordinator.Host, ":", coordinator.Port)), request})
+		committers = append(committers, committer{c.dial(fmt.Sprint(coordinator.Host, ":", coordinator.Port)), request})
 	}
 	return func(length time.Duration) outcome {
 		deadline := time.Now().Add(length)

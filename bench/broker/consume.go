@@ -19,10 +19,10 @@ type reader struct {
 	session, epoch int32
 }
 
-func (s shape) readers(t topic) (all []*reader) {
+func (s shape) readers(c *cluster, t topic) (all []*reader) {
 	for range s.Readers {
 		for _, led := range t.leaders {
-			r := &reader{connection: dial(led.address), topic: t.name, offsets: map[int32]int64{}}
+			r := &reader{connection: c.dial(led.address), topic: t.name, offsets: map[int32]int64{}}
 			for _, partition := range led.partitions {
 				r.offsets[partition] = 0
 			}
@@ -127,7 +127,7 @@ func replay(s shape) load {
 	return func(c *cluster) window {
 		t := c.create(s.Partitions)
 		stored := s.write(c, s.producers(c, t), time.Minute)
-		readers := s.readers(t)
+		readers := s.readers(c, t)
 		return func(length time.Duration) outcome {
 			return c.measure(func() (records int64) {
 				for deadline := time.Now().Add(length); time.Now().Before(deadline); records += stored * int64(s.Readers) {

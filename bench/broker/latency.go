@@ -14,13 +14,12 @@ import (
 func latency(c *cluster) window {
 	const tick, perTick = time.Millisecond, 5
 	t := c.create(48)
-	seeds := kgo.SeedBrokers(c.addresses...)
 	var producers []*kgo.Client
 	for range 8 {
-		producers = append(producers, must(kgo.NewClient(seeds, kgo.DefaultProduceTopic(t.name), kgo.ProducerLinger(0),
-			kgo.ProducerBatchCompression(kgo.NoCompression()))))
+		producers = append(producers, c.newClient(kgo.DefaultProduceTopic(t.name), kgo.ProducerLinger(0),
+			kgo.ProducerBatchCompression(kgo.NoCompression())))
 	}
-	consumer := must(kgo.NewClient(seeds, kgo.ConsumeTopics(t.name), kgo.ConsumerGroup("balances")))
+	consumer := c.newClient(kgo.ConsumeTopics(t.name), kgo.ConsumerGroup("balances"))
 	c.clients = append(append(c.clients, consumer), producers...)
 	return func(length time.Duration) outcome {
 		records, began := int(length/tick)*perTick, time.Now()

@@ -40,7 +40,7 @@ func parseShape(text string) (s shape) {
 func produce(s shape) load {
 	return func(c *cluster) window {
 		t := c.create(s.Partitions)
-		producers, readers := s.producers(c, t), s.readers(t)
+		producers, readers := s.producers(c, t), s.readers(c, t)
 		var acknowledged int64
 		return func(length time.Duration) outcome {
 			result := c.measure(func() int64 {
@@ -77,7 +77,7 @@ func (s shape) producers(c *cluster, t topic) (all []*producer) {
 		}
 		request := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 30000,
 			Topics: []kmsg.ProduceRequestTopic{{Topic: t.name, Partitions: batches}}}
-		all = append(all, &producer{connection: dial(led.address), request: request, partitions: led.partitions,
+		all = append(all, &producer{connection: c.dial(led.address), request: request, partitions: led.partitions,
 			sequences: map[int32]uint32{}, turn: i * 7})
 	}
 	return all

@@ -22,8 +22,8 @@ type connection struct {
 
 var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("ordlog-bench"))
 
-func dial(address string) *connection {
-	socket := must(net.Dial("tcp", address))
+func (c *cluster) dial(address string) *connection {
+	socket := c.open(address)
 	return &connection{socket: socket, reader: bufio.NewReader(socket)}
 }
 

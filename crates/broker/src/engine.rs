@@ -59,7 +59,7 @@ impl Engine {
             memory: Memory::new(&cluster.settings),
             accounts: Default::default(),
             large_inflations: Semaphore::new(LARGE_INFLATIONS),
-            logins: Semaphore::new(1),
+            logins: Semaphore::new(1).into(),
             started_ms: crate::clock::unix_ms(),
             cluster: cluster.clone(),
         });

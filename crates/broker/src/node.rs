@@ -18,7 +18,7 @@ pub struct Node {
     /// Limits the requests that inflate their batches off the network threads.
     pub large_inflations: Semaphore,
     /// Limits the passwords that are hashed at once.
-    pub logins: Semaphore,
+    pub logins: Arc<Semaphore>,
     pub started_ms: i64,
 }
 

@@ -20,7 +20,9 @@ pub enum Error {
     Connection { address: Arc<str>, cause: String },
     #[error("{address} does not speak Kafka's protocol as this client does: {cause}")]
     Protocol { address: Arc<str>, cause: String },
-    /// A certificate or a login was refused, by either side.
+    /// One side refused the other's.
+    #[error("TLS with {address} failed for a certificate: {cause}")]
+    Certificate { address: Arc<str>, cause: String },
     #[error("authentication with {address} failed: {cause}")]
     Authentication { address: Arc<str>, cause: String },
     /// The broker refused a request about `subject`.

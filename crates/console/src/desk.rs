@@ -34,6 +34,8 @@ pub enum Audience {
 pub struct Source {
     pub config: Config,
     pub audience: Audience,
+    /// Whether visitors must show a certificate besides.
+    pub needs_certificate: bool,
     pub readiness: Readiness,
 }
 

@@ -93,12 +93,14 @@ pub async fn serve(listener: TcpListener, guard: Guard, tls: Option<Acceptor>, d
         };
         let (guard, tls, desk) = (guard.clone(), tls.clone(), desk.clone());
         tokio::spawn(async move {
-            let Stream { input, output, .. } = match &*tls {
+            let Stream { input, output, subject } = match &*tls {
                 Some(tls) => tokio::time::timeout(IDLE, tls.accept(stream)).await.ok()?.ok()?,
                 None => stream.into(),
             };
-            let (stream, service) =
-                (tokio::io::join(input, output), service_fn(|request| respond(request, &guard, &desk)));
+            let (stream, service) = (
+                tokio::io::join(input, output),
+                service_fn(|request| respond(request, subject.is_some(), &guard, &desk)),
+            );
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MOST_HEADER_BYTES);
             let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
@@ -111,8 +113,13 @@ pub async fn serve(listener: TcpListener, guard: Guard, tls: Option<Acceptor>, d
     }
 }
 
-async fn respond(request: Request<Incoming>, guard: &Guard, desk: &Desk) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (status, kind, body) = match route(&request, guard, desk).await {
+async fn respond(
+    request: Request<Incoming>,
+    has_certificate: bool,
+    guard: &Guard,
+    desk: &Desk,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (status, kind, body) = match route(&request, has_certificate, guard, desk).await {
         Ok((kind, body)) => (StatusCode::OK, kind, body),
         Err(Refusal(status, cause)) => (status, TEXT, format!("{cause}\n").into()),
     };
@@ -126,7 +133,12 @@ async fn respond(request: Request<Incoming>, guard: &Guard, desk: &Desk) -> Resu
     Ok(response)
 }
 
-async fn route(request: &Request<Incoming>, guard: &Guard, desk: &Desk) -> Result<(&'static str, Bytes), Refusal> {
+async fn route(
+    request: &Request<Incoming>,
+    has_certificate: bool,
+    guard: &Guard,
+    desk: &Desk,
+) -> Result<(&'static str, Bytes), Refusal> {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the console is read-only".into()));
     }
@@ -138,6 +150,12 @@ async fn route(request: &Request<Incoming>, guard: &Guard, desk: &Desk) -> Resul
         path => path,
     };
     guard.check(request.headers(), path == "/index.html")?;
+    if !has_certificate && desk.source.get().is_some_and(|source| source.needs_certificate) {
+        return Err(Refusal(
+            StatusCode::FORBIDDEN,
+            "the console needs a client certificate, as the broker does".into(),
+        ));
+    }
     let monitor = &desk.monitor(request.headers()).await?;
     if let Some(&(_, kind, contents)) = FILES.iter().find(|file| file.0 == path) {
         Ok((kind, contents.into()))

@@ -100,8 +100,13 @@ impl Default for Limits {
 pub trait Topics {
     fn find(&self, name: &str) -> Option<TopicShape>;
 
-    /// In any order.
-    fn names(&self) -> Vec<StrBytes>;
+    /// Those that a viewer may know of, in any order.
+    fn names(&self, viewer: &[u8]) -> Vec<StrBytes>;
+
+    /// Stands for the rights of the client that is being served.
+    fn viewer(&self) -> Vec<u8> {
+        Vec::new()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -129,7 +129,7 @@ impl Secure {
         for client in &self.client {
             text += &format!("User:CN={client} has ssl.keystore.location={folder}/{client}.client.pem\n");
         }
-        text + "Keep ca.key, admin.password and admin.properties to yourself. Clients need ca.pem and client.properties.\n"
+        text + "Keep ca.key and any admin file to yourself. Clients need ca.pem, and may start from client.properties.\n"
     }
 }
 

@@ -35,7 +35,8 @@ pub async fn handshake(client: &mut Client<'_>, request: SaslHandshakeRequest) -
             return response;
         }
     };
-    client.login = Some(Login::Failed(format!("{error} for {:.40?}", request.mechanism.as_str())).into());
+    client.login =
+        Some(Login::Failed(format!("{error} for {:?}", format!("{:.40}", request.mechanism.as_str()))).into());
     response.with_error_code(error.code())
 }
 
@@ -83,12 +84,17 @@ async fn hear(client: &mut Client<'_>, message: Bytes) -> Result<Vec<u8>, Refusa
     }
 }
 
-/// One at a time and off the network threads, since hashing a password is slow on purpose.
+/// Hashing a password is slow on purpose, so those take turns, off the network threads.
 async fn check(client: &Client<'_>, challenge: Challenge, message: Bytes) -> Result<(Verdict, Vec<u8>), Refusal> {
-    let (_turn, cluster) = (client.node.logins.acquire().await, client.node.cluster.clone());
+    let (is_slow, cluster) = (challenge.is_slow(), client.node.cluster.clone());
     let hear =
         move || challenge.hear(&message, |user, hash| cluster.policy().credential(&cluster.settings, user, hash));
-    let heard = tokio::task::spawn_blocking(hear).await.map_err(|_| ErrorCode::UnknownServerError)?;
+    let heard = if is_slow {
+        let turn = client.node.logins.clone().acquire_owned().await;
+        tokio::task::spawn_blocking(move || (hear(), drop(turn)).0).await.map_err(|_| ErrorCode::UnknownServerError)?
+    } else {
+        hear()
+    };
     heard.map_err(|cause| Refusal::new(ErrorCode::SaslAuthenticationFailed, cause))
 }
 

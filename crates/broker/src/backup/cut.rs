@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
+use ordlog_storage::encode_into;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
-use crate::shard::ShardId;
+use crate::shard::{ShardId, ShardSnapshot};
 
 /// Writes wait no longer for a backup that has gone silent.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -58,8 +59,12 @@ impl Errand {
             }
             Self::Cut { backup } => {
                 let captured = try_join_all(cluster.epochs().into_iter().map(|lead| capture(cluster, lead))).await;
-                let still_paused = cluster.proposals.resume(backup);
-                return Ok(captured?.into_iter().filter(|it| still_paused.contains(&it.shard)).collect());
+                let (still_paused, captured) = (cluster.proposals.resume(backup), captured?.into_iter());
+                let encode =
+                    |(shard, epoch, state)| Captured { shard, epoch, state: encode_into(Vec::new(), &state).into() };
+                let encode_all =
+                    move || captured.filter(|(shard, ..)| still_paused.contains(shard)).map(encode).collect();
+                return tokio::task::spawn_blocking(encode_all).await.map_err(|error| error.to_string());
             }
             Self::Renew { backup } => {
                 *backups.lock().get_mut(&backup).ok_or("it has lost track of the backup")? = Instant::now()
@@ -73,8 +78,7 @@ impl Errand {
     }
 }
 
-async fn capture(cluster: &Cluster, (shard, epoch): (ShardId, i32)) -> Result<Captured, String> {
+async fn capture(cluster: &Cluster, (shard, epoch): (ShardId, i32)) -> Result<(ShardId, i32, ShardSnapshot), String> {
     cluster.confirm(shard).await.map_err(|error| error.to_string())?;
-    let state = ordlog_storage::encode_into(Vec::new(), &cluster.store.shard(shard).snapshot().0);
-    Ok(Captured { shard, epoch, state: state.into() })
+    Ok((shard, epoch, cluster.store.shard(shard).snapshot().0))
 }

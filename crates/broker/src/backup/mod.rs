@@ -1,8 +1,8 @@
 //! Backups: a copy of a running cluster at one moment, as the data folder of a single broker.
 //!
 //! Every shard first stops taking commands, and each is then captured by its leader (`cut`). Whatever a captured
-//! command follows from was applied before that, so it is captured too. The records come afterwards, while retention and
-//! compaction wait. `source` is the broker's side, and `target` the side that writes the folder.
+//! command follows from was applied before that, so it is captured too. The records come afterwards, while retention,
+//! compaction and DeleteRecords wait. `source` is the broker's side, and `target` the side that writes the folder.
 
 mod cut;
 mod source;

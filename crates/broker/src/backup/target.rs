@@ -24,8 +24,8 @@ pub enum BackupError<E> {
     Broker(E),
     #[error("the broker's answer is unreadable: take the backup with the release that it runs")]
     Unreadable,
-    #[error("a partition was compacted while it was copied: try again")]
-    Compacted,
+    #[error("records were deleted or compacted before they were copied: try again")]
+    Overtaken,
     #[error(transparent)]
     Folder(#[from] StartError),
     #[error(transparent)]
@@ -86,9 +86,10 @@ async fn copy<E>(
             partition.log.set_roll_policy(manifest.roll_policy());
             let mut copy = partition.log.begin_catching_up(manifest)?;
             while let Some(offsets) = copy.wanted() {
+                let from = offsets.start;
                 let excerpt: Excerpt = decode(&ask(Step::Records { shard, of: partition.key, offsets }).await?)?;
-                if !partition.log.extend_copy(&mut copy, &excerpt, clock::unix_ms())? {
-                    return Err(BackupError::Compacted);
+                if excerpt.start_offset > from || !partition.log.extend_copy(&mut copy, &excerpt, clock::unix_ms())? {
+                    return Err(BackupError::Overtaken);
                 }
                 progress.bytes += excerpt.size() as u64;
                 report(progress);

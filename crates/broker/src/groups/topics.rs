@@ -4,26 +4,22 @@ use ordlog_coordinator::{TopicShape, Topics};
 use ordlog_protocol::StrBytes;
 use ordlog_security::acl::Operation;
 
-use crate::access::{Resource, Rights};
-use crate::cluster::Cluster;
+use crate::access::{Resource, Rights, User};
+use crate::api::Client;
 
-impl Topics for Cluster {
+impl Topics for Client<'_> {
     fn find(&self, name: &str) -> Option<TopicShape> {
-        self.topic(name).map(|topic| TopicShape { id: topic.id, partitions: topic.partitions.len() as i32 })
+        self.cluster.topic(name).map(|topic| TopicShape { id: topic.id, partitions: topic.partitions.len() as i32 })
     }
 
-    fn names(&self) -> Vec<StrBytes> {
-        self.topics().iter().map(|topic| topic.name.clone()).collect()
-    }
-}
-
-/// A pattern matches only the topics that its member may know of.
-impl Topics for Rights<'_> {
-    fn find(&self, name: &str) -> Option<TopicShape> {
-        self.cluster.find(name)
+    fn names(&self, viewer: &[u8]) -> Vec<StrBytes> {
+        let user: Option<User> = postcard::from_bytes(viewer).unwrap_or_default();
+        let (rights, topics) = (Rights::new(self.cluster, user.as_ref()), self.cluster.topics());
+        let names = topics.iter().map(|topic| &topic.name);
+        names.filter(|name| rights.may(Operation::Describe, Resource::Topic(name))).cloned().collect()
     }
 
-    fn names(&self) -> Vec<StrBytes> {
-        self.cluster.names().into_iter().filter(|name| self.may(Operation::Describe, Resource::Topic(name))).collect()
+    fn viewer(&self) -> Vec<u8> {
+        ordlog_storage::encode_into(Vec::new(), &self.user)
     }
 }

@@ -130,7 +130,7 @@ async fn converse(client: &mut Client<'_>, inbox: &mut Inbox<'_>, pipeline: &mut
             }
             if !client.pause.is_zero() {
                 pipeline.drain().await?;
-                let _ = Box::pin(timeout(std::mem::take(&mut client.pause), socket.gone())).await;
+                let _ = Box::pin(timeout(std::mem::take(&mut client.pause), socket.hung_up())).await;
             }
             last_active = Instant::now();
             // A client that never lets its socket run dry must still take turns.

@@ -139,7 +139,8 @@ impl<'a> Inbox<'a> {
         // Or a crowd of half-sent requests would each hold up the queue for a while.
         if pool.is_wanted() && queued.elapsed() >= PROGRESS_INTERVAL {
             let arrived = self.buffer.len() + rustix::io::ioctl_fionread(&self.socket.tcp).unwrap_or_default() as usize;
-            if arrived < length.min(SMALLEST_WINDOW) {
+            // TLS may hold part of a record.
+            if arrived + self.socket.slack() / 2 < length.min(SMALLEST_WINDOW) {
                 return Err(Fault::Stalled);
             }
         }

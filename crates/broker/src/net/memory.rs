@@ -17,6 +17,7 @@ pub(super) const LARGEST_SMALL: usize = 64 << 10;
 const LARGEST_ORDINARY: usize = 4 << 20;
 const SMALLEST_SHARE: usize = 4 << 10;
 const SMALLEST_FETCH: usize = 64 << 10;
+const MOMENT: Duration = Duration::from_secs(1);
 const READS_AT_ONCE: usize = 16;
 
 pub struct Memory {
@@ -82,13 +83,30 @@ impl Pool {
     }
 }
 
-/// The replies that wait for their clients. When they take too much, those that have stood still longest are given up.
+/// The memory that replies hold until they have left.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Held {
+    pub own: usize,
+    /// Recent records, which other replies may hold too.
+    pub shared: usize,
+}
+
+/// The replies that wait for their clients. While they hold more than the limit, each has only a moment. If even their
+/// own memory is more, those that have stood still longest are given up at once.
 pub struct Unread {
     limit: usize,
     patience: Duration,
-    /// The size of each, oldest first. Dropping its sender ends its wait.
-    waiting: Mutex<(u64, BTreeMap<u64, (usize, oneshot::Sender<()>)>)>,
+    waiting: Mutex<Waiting>,
+    /// Own and shared.
     bytes: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Waiting {
+    /// Oldest first, each with its own memory. Dropping its sender ends its wait.
+    replies: BTreeMap<u64, (usize, oneshot::Sender<()>)>,
+    last_ticket: u64,
+    own_bytes: usize,
 }
 
 impl Unread {
@@ -97,30 +115,43 @@ impl Unread {
         (self.limit.saturating_sub(self.bytes.load(Relaxed)) / 4).max(SMALLEST_FETCH)
     }
 
-    pub(super) async fn wait(&self, bytes: usize, writable: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    pub(super) async fn wait(&self, held: Held, writable: impl Future<Output = io::Result<()>>) -> io::Result<()> {
         let (sender, given_up) = oneshot::channel();
-        let ticket = {
-            let (last, waiting) = &mut *self.waiting.lock();
-            let mut total = self.bytes.load(Relaxed) + bytes;
-            while total > self.limit
-                && let Some((_, (freed, _))) = waiting.pop_first()
-            {
-                total -= freed;
-            }
-            self.bytes.store(total, Relaxed);
-            *last += 1;
-            waiting.insert(*last, (bytes, sender));
-            *last
-        };
+        let ticket = self.enter(held.own, sender).ok_or(io::ErrorKind::TimedOut)?;
+        self.bytes.fetch_add(held.own + held.shared, Relaxed);
         let _waiting = OnDrop(|| {
-            let waiting = &mut self.waiting.lock().1;
-            self.bytes.fetch_sub(waiting.remove(&ticket).map_or(0, |(bytes, _)| bytes), Relaxed);
+            self.bytes.fetch_sub(held.own + held.shared, Relaxed);
+            let mut waiting = self.waiting.lock();
+            waiting.own_bytes -= waiting.replies.remove(&ticket).map_or(0, |(bytes, _)| bytes);
         });
+        let crowded_out = async {
+            tokio::time::sleep(MOMENT).await;
+            while self.bytes.load(Relaxed) <= self.limit {
+                tokio::time::sleep(MOMENT).await;
+            }
+        };
         tokio::select! {
             biased;
             ready = tokio::time::timeout(self.patience, writable) => ready?,
             _ = given_up => Err(io::ErrorKind::TimedOut.into()),
+            () = crowded_out => Err(io::ErrorKind::TimedOut.into()),
         }
+    }
+
+    /// `None` for a reply so large that it would push out many others.
+    fn enter(&self, bytes: usize, sender: oneshot::Sender<()>) -> Option<u64> {
+        let Waiting { replies, last_ticket, own_bytes } = &mut *self.waiting.lock();
+        if bytes > self.limit / 2 && !replies.is_empty() && *own_bytes + bytes > self.limit {
+            return None;
+        }
+        while *own_bytes + bytes > self.limit
+            && let Some((_, (freed, _))) = replies.pop_first()
+        {
+            *own_bytes -= freed;
+        }
+        (*last_ticket, *own_bytes) = (*last_ticket + 1, *own_bytes + bytes);
+        replies.insert(*last_ticket, (bytes, sender));
+        Some(*last_ticket)
     }
 }
 

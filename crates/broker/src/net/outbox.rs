@@ -3,8 +3,9 @@
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
-use ordlog_storage::log::Slice;
+use ordlog_storage::log::{Slice, Slices};
 
+use super::memory::Held;
 use super::socket::Sender;
 use super::{Memory, Socket};
 
@@ -18,6 +19,8 @@ pub struct Outbox {
     /// Records that belong at these places in the buffer.
     inserts: Vec<(usize, Slice)>,
     inserted_bytes: usize,
+    /// How much of them was copied out of files.
+    copied: usize,
     broken: bool,
 }
 
@@ -26,7 +29,12 @@ impl Outbox {
         self.buffer.len() + self.inserted_bytes
     }
 
-    pub fn put_slice(&mut self, slice: Slice) {
+    pub fn put_batches(&mut self, batches: Slices) {
+        self.copied += batches.copied;
+        batches.parts.into_iter().for_each(|slice| self.put_slice(slice));
+    }
+
+    fn put_slice(&mut self, slice: Slice) {
         self.inserted_bytes += match &slice {
             Slice::Memory(bytes) if bytes.len() < SMALLEST_SHARED => return self.buffer.extend_from_slice(bytes),
             Slice::Memory(bytes) => bytes.len(),
@@ -48,7 +56,7 @@ impl Outbox {
         self.buffer.shrink_to(KEPT_CAPACITY.min(memory.share() / 4));
         self.inserts.clear();
         self.inserts.shrink_to(memory.share() / 4 / size_of::<(usize, Slice)>());
-        self.inserted_bytes = 0;
+        (self.inserted_bytes, self.copied) = (0, 0);
     }
 
     /// Whether the client has stopped taking replies.
@@ -58,8 +66,12 @@ impl Outbox {
 
     async fn send(&self, socket: &Socket, memory: &Memory) -> io::Result<()> {
         let in_memory = |(_, slice): &(usize, Slice)| if let Slice::Memory(bytes) = slice { bytes.len() } else { 0 };
-        let held = self.buffer.capacity() + self.inserts.iter().map(in_memory).sum::<usize>();
-        let mut sender = Sender::new(socket, &memory.unread, held);
+        let in_memory: usize = self.inserts.iter().map(in_memory).sum();
+        let held = Held {
+            own: self.buffer.capacity() + self.copied.min(in_memory),
+            shared: in_memory.saturating_sub(self.copied),
+        };
+        let mut sender = Sender::new(socket, memory, held);
         if self.inserts.is_empty() {
             sender.memory(&mut [IoSlice::new(&self.buffer)]).await?;
             return sender.finish().await;

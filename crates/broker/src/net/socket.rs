@@ -13,7 +13,8 @@ use rustix::net::{SendFlags, send, sendmsg};
 use tokio::io::{Interest, Ready};
 use tokio::net::TcpStream;
 
-use super::memory::Unread;
+use super::Memory;
+use super::memory::{Held, Unread};
 
 /// TLS gives whole records, so a read may bring this much more than was asked for.
 const RECORD_BYTES: usize = 17 << 10;
@@ -85,6 +86,11 @@ impl Socket {
             std::future::pending().await
         }
         // TLS says goodbye in bytes that cannot be told from a request.
+        self.hung_up().await
+    }
+
+    /// Completes once the client has closed, whatever it has left to be read.
+    pub(super) async fn hung_up(&self) {
         while !self.has_hung_up() {
             tokio::time::sleep(HANG_UP_CHECK).await;
         }
@@ -112,15 +118,17 @@ fn take_plaintext(tls: &mut ServerConnection, buffer: &mut BytesMut) {
 pub(super) struct Sender<'a> {
     socket: &'a Socket,
     unread: &'a Unread,
-    /// The memory that the replies hold until they have left.
-    held: usize,
+    held: Held,
+    /// What TLS encrypts in one go.
+    step: usize,
     /// What TLS has encrypted and not yet sent.
     pending: usize,
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(socket: &'a Socket, unread: &'a Unread, held: usize) -> Self {
-        Self { socket, unread, held, pending: 0 }
+    pub fn new(socket: &'a Socket, memory: &'a Memory, held: Held) -> Self {
+        let step = (memory.share() / 2).clamp(16 << 10, STEP_BYTES);
+        Self { socket, unread: &memory.unread, held, step, pending: 0 }
     }
 
     pub async fn memory(&mut self, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
@@ -129,11 +137,11 @@ impl<'a> Sender<'a> {
         while !parts.is_empty() {
             let sent = match (&self.socket.tls, &*parts) {
                 (Some(tls), [first, ..]) => {
-                    let mut room = STEP_BYTES;
+                    let mut room = self.step;
                     let fitting =
                         parts.iter().take_while(|part| room.checked_sub(part.len()).map(|left| room = left).is_some());
                     let taken = match fitting.count() {
-                        0 => tls.lock().writer().write(&first[..STEP_BYTES]),
+                        0 => tls.lock().writer().write(&first[..self.step]),
                         count => tls.lock().writer().write_vectored(&parts[..count]),
                     };
                     self.note_encrypted(taken?).await?
@@ -158,7 +166,7 @@ impl<'a> Sender<'a> {
                 None => self.when_writable(|| file.send(&self.socket.tcp, position, rest)).await?,
                 Some(tls) => {
                     let taken = SCRATCH.with_borrow_mut(|scratch| {
-                        let step = &mut scratch[..rest.min(STEP_BYTES)];
+                        let step = &mut scratch[..rest.min(self.step)];
                         file.read_at(position, step).and_then(|()| tls.lock().writer().write(step))
                     });
                     self.note_encrypted(taken?).await?
@@ -170,7 +178,7 @@ impl<'a> Sender<'a> {
 
     async fn note_encrypted(&mut self, bytes: usize) -> io::Result<usize> {
         self.pending += bytes;
-        if self.pending >= STEP_BYTES / 2 {
+        if self.pending >= self.step / 2 {
             self.finish().await?;
         }
         Some(bytes).filter(|&bytes| bytes > 0).ok_or_else(|| ErrorKind::WriteZero.into())
@@ -189,7 +197,8 @@ impl<'a> Sender<'a> {
         loop {
             match self.socket.tcp.try_io(Interest::WRITABLE, &mut write) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    Box::pin(self.unread.wait(self.held + self.pending, self.socket.tcp.writable())).await?
+                    let held = Held { own: self.held.own + self.pending, ..self.held };
+                    Box::pin(self.unread.wait(held, self.socket.tcp.writable())).await?
                 }
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
                 outcome => return outcome,

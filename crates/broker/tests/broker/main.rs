@@ -19,8 +19,10 @@ mod records;
 mod server;
 mod topic;
 mod transactor;
+mod users;
 mod wire;
 
+mod access;
 mod admin;
 mod admin_configs;
 mod bad_requests;
@@ -33,6 +35,7 @@ mod fetch_sessions;
 mod groups;
 mod growth;
 mod idempotence;
+mod limits;
 mod list_offsets;
 mod offsets;
 mod produce;

@@ -174,3 +174,16 @@ fn the_start_never_passes_the_end_or_moves_back() {
     );
     assert_eq!((topic.produce(wire, &values(&["d"])), topic.values(wire)), (Ok(3), vec!["d".to_owned()]));
 }
+
+#[test]
+fn records_cannot_be_deleted_from_under_a_backup() {
+    use ordlog_protocol::extension::{OrdlogRequest, OrdlogResponse};
+    let Some(server) = Server::ordlog(&[]) else { return };
+    let (wire, mut backup) = (&mut server.connect(), server.connect());
+    let topic = Topic::create(wire, 1, &[]);
+    topic.produce(wire, &values(&["a"])).unwrap();
+    assert!(matches!(backup.call(0, &OrdlogRequest::Backup([1, 0].to_vec().into())), OrdlogResponse::Backup(_)));
+    assert_eq!(topic.delete_records(wire, 1), Err(ordlog_protocol::ErrorCode::RequestTimedOut));
+    drop(backup);
+    eventually("the backup has ended with its connection", || topic.delete_records(wire, 1) == Ok(1));
+}

@@ -76,6 +76,11 @@ impl Server {
         Wire::connect(&self.address)
     }
 
+    /// The address of its second listener.
+    pub fn second_address(&self) -> String {
+        self.own.as_ref().unwrap().broker.as_ref().unwrap().ports()[1].advertised.clone()
+    }
+
     /// Stops cleanly, and starts on another port. Afterwards records are read from files rather than memory.
     pub fn restart(&mut self) -> Wire {
         self.restart_after(|| ())

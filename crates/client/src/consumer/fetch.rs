@@ -55,6 +55,7 @@ impl Fetch {
         };
         let request = self.request(&client.config, connection.version::<FetchRequest>()?, wait);
         let response = connection.call_parked(&request, wait).await?;
+        connection.note_throttle(response.throttle_time_ms);
         check(response.error_code, format_args!("broker {}", self.node))?;
         Ok((connection, response))
     }

@@ -1,7 +1,7 @@
 //! One pipelined connection to a broker. Any failure ends it, and fails every request on it.
 
 use std::io::{self, IoSlice};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
@@ -12,6 +12,7 @@ use ordlog_protocol::extension::SOFTWARE_NAME;
 use ordlog_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use ordlog_protocol::{Decodable, ErrorCode, HeaderVersion, Request, StrBytes, frame};
 use ordlog_security::tls::{self, Stream};
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
@@ -54,6 +55,8 @@ pub(crate) struct Connection {
 struct Peer {
     address: Arc<str>,
     failure: OnceLock<Error>,
+    /// A quota makes the broker leave requests unread, which is no reason to give the connection up before this.
+    excused_until: Mutex<Instant>,
 }
 
 impl Peer {
@@ -61,10 +64,23 @@ impl Peer {
         Error::Connection { address: self.address.clone(), cause: cause.to_string() }
     }
 
+    async fn in_time<T>(&self, mut deadline: Instant, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let mut step = pin!(step);
+        loop {
+            if let Ok(done) = timeout_at(deadline, step.as_mut()).await {
+                return done;
+            }
+            deadline = *self.excused_until.lock();
+            if deadline <= Instant::now() {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "a request timed out"));
+            }
+        }
+    }
+
     fn failed(&self, cause: io::Error) -> Error {
         match cause.kind() {
             _ if tls::is_refusal(&cause) => {
-                Error::Authentication { address: self.address.clone(), cause: cause.to_string() }
+                Error::Certificate { address: self.address.clone(), cause: cause.to_string() }
             }
             io::ErrorKind::InvalidData => self.garbled(cause),
             io::ErrorKind::UnexpectedEof => self.broken("the broker closed it"),
@@ -92,7 +108,8 @@ struct Waiter {
 impl Connection {
     pub async fn open(named: &str, config: &Config, Cluster { pool, security, .. }: &Cluster) -> Result<Self> {
         let address = config.address_map.iter().find(|(from, _)| from == named).map_or(named, |(_, to)| to);
-        let peer = Arc::new(Peer { address: address.into(), failure: OnceLock::new() });
+        let peer =
+            Arc::new(Peer { address: address.into(), failure: OnceLock::new(), excused_until: Instant::now().into() });
         let opening = async {
             let socket = TcpStream::connect(address).await.map_err(|cause| peer.broken(cause))?;
             socket.set_nodelay(true).map_err(|cause| peer.broken(cause))?;
@@ -134,6 +151,14 @@ impl Connection {
             .with_client_software_version(text(env!("CARGO_PKG_VERSION")));
         let versions = self.start(&request, 3, Duration::ZERO)?.await?;
         check(versions.error_code, &self.peer.address).map(|()| versions)
+    }
+
+    /// Hears the `throttle_time_ms` of a response.
+    pub fn note_throttle(&self, ms: i32) {
+        if let Ok(ms @ 1..) = u64::try_from(ms) {
+            *self.peer.excused_until.lock() =
+                later(Instant::now(), self.request_timeout.saturating_add(Duration::from_millis(ms)));
+        }
     }
 
     pub fn address(&self) -> &Arc<str> {
@@ -243,22 +268,19 @@ async fn run(Stream { input, output, .. }: Stream, mut calls: mpsc::Receiver<Cal
     let mut current = None;
     let failure = tokio::select! {
         biased;
-        Err(cause) = read(input, &mut waiters, &mut current, &pool) => peer.failed(cause),
-        Err(cause) = write(output, &mut calls, &written) => peer.broken(cause),
+        Err(cause) = read(input, &mut waiters, &mut current, &pool, &peer) => peer.failed(cause),
+        Err(cause) = write(output, &mut calls, &written, &peer) => peer.broken(cause),
     };
     tracing::debug!("{failure}");
     peer.failure.get_or_init(|| failure);
     calls.close();
 }
 
-fn late(_: tokio::time::error::Elapsed) -> io::Error {
-    io::Error::new(io::ErrorKind::TimedOut, "a request timed out")
-}
-
 async fn write(
     mut output: impl AsyncWrite + Unpin,
     calls: &mut mpsc::Receiver<Call>,
     written: &mpsc::Sender<Waiter>,
+    peer: &Peer,
 ) -> io::Result<()> {
     while let Some(Call { frame, answered, waiter }) = calls.recv().await {
         let deadline = waiter.deadline;
@@ -267,10 +289,10 @@ async fn write(
         let mut slices: Vec<_> = frame.iter().map(|piece| IoSlice::new(piece)).collect();
         let mut rest = slices.as_mut_slice();
         while !rest.is_empty() {
-            let count = timeout_at(deadline, output.write_vectored(rest)).await.map_err(late)??;
+            let count = peer.in_time(deadline, output.write_vectored(rest)).await?;
             IoSlice::advance_slices(&mut rest, count);
         }
-        timeout_at(deadline, output.flush()).await.map_err(late)??;
+        peer.in_time(deadline, output.flush()).await?;
         if let Some(waiter) = unanswered {
             waiter.reply.send(Bytes::new()).ok();
         }
@@ -283,6 +305,7 @@ async fn read(
     waiters: &mut mpsc::Receiver<Waiter>,
     current: &mut Option<Waiter>,
     pool: &Pool,
+    peer: &Peer,
 ) -> io::Result<()> {
     let invalid = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
     let mut input = BufReader::new(input);
@@ -312,7 +335,7 @@ async fn read(
             }
             Ok(frame)
         };
-        let frame = timeout_at(waiter.deadline, reading).await.map_err(late)??;
+        let frame = peer.in_time(waiter.deadline, reading).await?;
         if !frame.starts_with(&waiter.id.to_be_bytes()) {
             // Trying again on a new connection is safe, so this is no reason to fail a record.
             return Err(io::Error::other("a response came out of turn"));

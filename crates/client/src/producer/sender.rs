@@ -84,6 +84,9 @@ async fn next_answer(nodes: &mut BTreeMap<i32, Link>) -> (i32, Vec<Parcel>, Resu
                 && let Poll::Ready(response) = reply.poll_unpin(context)
                 && let Some((_, parcels)) = link.in_flight.pop_front()
             {
+                if let Some((connection, response)) = link.connection.as_ref().zip(response.as_ref().ok()) {
+                    connection.note_throttle(response.throttle_time_ms);
+                }
                 return Poll::Ready((node, parcels, response));
             }
         }

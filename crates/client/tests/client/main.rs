@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod admin;
+mod backup;
 mod commits;
 mod consuming;
 mod embedded;
@@ -15,6 +16,7 @@ mod protocols;
 mod proxy;
 mod rig;
 mod scanning;
+mod security;
 mod server_assigned;
 mod settings;
 mod transactions;

@@ -95,6 +95,11 @@ impl ConsumerGroup {
         if let Some(profile) = self.member(&id).and_then(|member| amended(&member.profile, caller, request)) {
             self.set_profile(now, &id, profile);
         }
+        if (its_epoch == JOINING_EPOCH || self.interests.viewer.is_none())
+            && self.member(&id).is_some_and(|member| member.profile.pattern.is_some())
+        {
+            self.interests.viewer = Some(topics.viewer());
+        }
         self.renew(now, context.limits, &id);
         self.look_up_topics(now, topics);
         self.assign_if_due(now);

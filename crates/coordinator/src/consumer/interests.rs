@@ -19,6 +19,9 @@ pub struct Interests {
     /// How many members name each topic.
     names: HashMap<StrBytes, usize>,
     patterns: HashMap<StrBytes, Pattern>,
+    /// Whose rights patterns are matched with: the last member to have come with one. Taking those of each in turn
+    /// would keep a group of several users rebalancing.
+    pub viewer: Option<Vec<u8>>,
 }
 
 struct Pattern {

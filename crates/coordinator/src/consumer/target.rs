@@ -34,7 +34,8 @@ impl ConsumerGroup {
         // A join alone is no reason to go through every name.
         let is_routine = self.looked_up_at.replace(now.monotonic_ms).is_some();
         let must_match = self.interests.has_untried_pattern() || is_routine && self.interests.has_patterns();
-        let has_new_matches = must_match && self.interests.try_patterns(&topics.names());
+        let visible = self.interests.viewer.as_ref().filter(|_| must_match).map(|viewer| topics.names(viewer));
+        let has_new_matches = visible.is_some_and(|names| self.interests.try_patterns(&names));
         let mut found = self.interests.look_up(topics);
         for (name, shape) in &mut found {
             // Topics never shrink, but a new coordinator's catalog may be behind the old one's.

@@ -96,7 +96,7 @@ impl Topics for Catalog {
         self.0.get(name.as_bytes()).copied()
     }
 
-    fn names(&self) -> Vec<StrBytes> {
+    fn names(&self, _: &[u8]) -> Vec<StrBytes> {
         self.0.keys().cloned().collect()
     }
 }

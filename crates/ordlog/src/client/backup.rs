@@ -12,7 +12,8 @@ use super::{Common, Outcome, interruption, refuse};
 const EXAMPLES: &str = "\
 Examples:
   ordlog backup /backups/monday
-  cp -a /backups/monday /var/lib/ordlog && ordlog serve --data-dir /var/lib/ordlog     Restore it";
+
+To restore it, copy what the folder holds into an empty data folder, and start a broker on that with its usual settings.";
 
 /// Copy a running ordlog cluster, as it is at one moment, to a folder that a broker can start from
 #[derive(Args)]
@@ -35,7 +36,7 @@ impl Backup {
             async |step| stop.run_until_cancelled(line.ask(step)).await.map_or(refuse("interrupted"), |it| Ok(it?));
         let taken = backup::take(&self.folder, ask, |so_far| bar.set_position(so_far.bytes >> 20)).await;
         bar.finish_and_clear();
-        let Progress { partitions, bytes } = taken.or_else(|cause| refuse(format!("there is no backup: {cause}")))?;
+        let Progress { partitions, bytes } = taken.or_else(|cause| refuse(format!("{cause}; nothing is kept")))?;
         let text = format!(
             "{} holds {}, with {}.",
             self.folder.display(),

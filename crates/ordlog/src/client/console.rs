@@ -46,10 +46,14 @@ impl Console {
         let stop = interruption()?;
         let config = self.common.config(Config::default())?;
         let audience = match config.login_mechanism() {
-            Some(mechanism @ (Mechanism::Plain | Mechanism::Scram(_))) => Audience::Users(vec![mechanism]),
+            Some(mechanism @ (Mechanism::Plain | Mechanism::Scram(_)))
+                if !config.has_certificate() || self.insecure =>
+            {
+                Audience::Users(vec![mechanism])
+            }
             mechanism if (mechanism.is_some() || config.has_certificate()) && !self.insecure => {
                 return refuse(
-                    "visitors would see all that this certificate or token may: use SASL with a password, or pass --insecure",
+                    "visitors would borrow this certificate or token: use SASL with a password alone, or pass --insecure",
                 );
             }
             _ => Audience::Anybody,
@@ -66,7 +70,7 @@ impl Console {
             .or_else(|cause| refuse(cause.to_string()))?;
         let readiness = Readiness::Cluster(Client::new(config.clone()).await?);
         let console = Listener::bind(&self.http, self.names.hosts, tls)?.serve()?;
-        console.show(Source { config, audience, readiness });
+        console.show(Source { config, audience, needs_certificate: false, readiness });
         print(
             format!(
                 "The console is at {}

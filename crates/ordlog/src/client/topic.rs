@@ -197,7 +197,14 @@ async fn describe(admin: &Admin, name: &str, all: bool, json: bool) -> Outcome {
         ]
     });
     let partitions = Table::new(["partition", "leader", "replicas", "in_sync", "start", "end"], rows);
-    let settings = admin.settings(Resource::Topic(name)).await?.into_iter().filter(|setting| all || setting.overridden);
+    let settings = match admin.settings(Resource::Topic(name)).await {
+        Err(error) if error.code() == Some(ordlog_client::ErrorCode::TopicAuthorizationFailed) => {
+            note("Its settings are left out: no ACL allows this user to describe them.");
+            Vec::new()
+        }
+        settings => settings?,
+    };
+    let settings = settings.into_iter().filter(|setting| all || setting.overridden);
     let settings =
         Table::new(["setting", "value"], settings.map(|setting| [json!(setting.name), json!(setting.value)]));
     let (growths, crossings) = holds::of_topic(admin, name).await?.unzip();

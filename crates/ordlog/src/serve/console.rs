@@ -16,7 +16,9 @@ pub fn open(address: Option<&str>, hosts: &[String], settings: &Settings) -> Res
         return Ok(None);
     }
     let (_, protection, audience) = choose_listener(settings)?;
-    let tls = protection.protocol.has_tls().then(|| Acceptor::new(protection.material, ClientAuth::None)).transpose();
+    // Probes come without one.
+    let client_auth = if needs_certificate(&protection) { ClientAuth::Requested } else { ClientAuth::None };
+    let tls = protection.protocol.has_tls().then(|| Acceptor::new(protection.material, client_auth)).transpose();
     let tls = tls.map_err(|cause| StartError::Tls { port: "the console".into(), cause })?;
     let is_guarded = audience == Audience::Nobody || audience != Audience::Anybody && tls.is_some();
     if let Some(address) = address.filter(|address| is_public(address) && !is_guarded && !settings.insecure) {
@@ -37,7 +39,8 @@ pub fn open(address: Option<&str>, hosts: &[String], settings: &Settings) -> Res
 
 /// It works whether or not this machine can reach the address that the broker advertises.
 pub fn source(settings: &Settings, broker: &Broker) -> Result<Source, SettingError> {
-    let (index, Protection { protocol, material, client_auth, .. }, audience) = choose_listener(settings)?;
+    let (index, protection, audience) = choose_listener(settings)?;
+    let (needs_certificate, Protection { protocol, material, .. }) = (needs_certificate(&protection), protection);
     let port = &broker.ports()[index];
     let mut config = Config::new(&port.advertised)
         .address_map(vec![(port.advertised.clone(), reachable(port.address).to_string())])
@@ -49,10 +52,14 @@ pub fn source(settings: &Settings, broker: &Broker) -> Result<Source, SettingErr
         config = config.truststore(file(material.trust));
     }
     // Under SASL a certificate only opens the door, and gives no rights.
-    if protocol.has_sasl() && client_auth == ClientAuth::Required {
+    if needs_certificate {
         config = config.keystore(file(material.chain)).key(file(material.key));
     }
-    Ok(Source { config, audience, readiness: Readiness::OwnBroker(Box::new(broker.fault())) })
+    Ok(Source { config, audience, needs_certificate, readiness: Readiness::OwnBroker(Box::new(broker.fault())) })
+}
+
+fn needs_certificate(protection: &Protection) -> bool {
+    protection.protocol.has_sasl() && protection.client_auth == ClientAuth::Required
 }
 
 /// The first with SASL and TLS, or else with SASL, or else with TLS if there are ACLs, or else the first.

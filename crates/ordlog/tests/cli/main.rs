@@ -12,6 +12,7 @@ mod keys;
 mod post;
 mod process;
 mod produce;
+mod security;
 mod serve;
 mod shell;
 mod sink;

@@ -1,5 +1,6 @@
 //! Answers the calls of other nodes.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,14 +9,15 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use ordlog_security::tls::Stream;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::wire::{Frame, Incoming, Message, Outgoing};
-use super::{GREETING_PATIENCE, Peers, kind};
+use super::{Card, GREETING_PATIENCE, Peers, kind};
 use crate::{MemberId, rpc};
 
 const MOST_CONNECTIONS: usize = 1024;
+const MOST_GREETINGS: usize = 64;
 const MOST_CALLS_AT_ONCE: usize = 4096;
 /// A connection whose node has vanished ends after this.
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
@@ -23,31 +25,39 @@ const IDLE_LIMIT: Duration = Duration::from_secs(600);
 impl Peers {
     /// Serves other nodes until it is dropped.
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let mut connections = JoinSet::new();
+        let (mut greetings, mut greeted, mut connections) =
+            (VecDeque::<AbortHandle>::new(), JoinSet::new(), JoinSet::new());
         loop {
-            let accepted = listener.accept().await;
             while connections.try_join_next().is_some() {}
-            match accepted {
-                Ok((stream, _)) if connections.len() < MOST_CONNECTIONS => {
-                    connections.spawn(self.clone().attend(stream));
-                }
-                Ok(_) => {}
-                Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+            tokio::select! {
+                biased;
+                Some(done) = greeted.join_next() => if let Ok(Ok(Ok((stream, theirs)))) = done && connections.len() < MOST_CONNECTIONS {
+                    connections.spawn(self.clone().attend(stream, theirs));
+                },
+                accepted = listener.accept() => match accepted {
+                    Ok((socket, _)) => {
+                        greetings.retain(|greeting| !greeting.is_finished());
+                        // Strangers must not be able to keep a node out by saying nothing.
+                        greetings.drain(..greetings.len().saturating_sub(MOST_GREETINGS)).for_each(|oldest| oldest.abort());
+                        greetings.push_back(greeted.spawn(timeout(GREETING_PATIENCE, self.clone().welcome(socket))));
+                    }
+                    Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+                },
             }
         }
     }
 
-    async fn attend(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
+    async fn welcome(self: Arc<Self>, socket: TcpStream) -> io::Result<(Stream, Card)> {
         socket.set_nodelay(true)?;
-        let own = self.card();
-        let greet = async {
-            let mut stream = match &self.tls {
-                Some(tls) => tls.accept(socket).await?,
-                None => socket.into(),
-            };
-            own.exchange(&mut stream).await.map(|theirs| (stream, theirs))
+        let mut stream = match &self.tls {
+            Some(tls) => tls.accept(socket).await?,
+            None => socket.into(),
         };
-        let (Stream { input, output, .. }, theirs) = timeout(GREETING_PATIENCE, Box::pin(greet)).await??;
+        self.card().exchange(&mut stream).await.map(|theirs| (stream, theirs))
+    }
+
+    async fn attend(self: Arc<Self>, Stream { input, output, .. }: Stream, theirs: Card) -> io::Result<()> {
+        let own = self.card();
         if own.cluster.is_none() || theirs.cluster != own.cluster {
             return Ok(());
         }

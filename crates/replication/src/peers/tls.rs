@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use ordlog_security::tls::{Acceptor, ClientAuth, Connector, Material, Stream, TlsError};
+use ordlog_security::tls::{Acceptor, ClientAuth, Connector, Material, Stream, TlsError, is_refusal};
 use tokio::net::TcpStream;
 
 pub struct PeerTls {
@@ -24,7 +24,11 @@ impl PeerTls {
     }
 
     pub(super) async fn connect(&self, socket: TcpStream, address: &str) -> io::Result<Stream> {
-        self.admit(self.connector.connect(socket, address).await?)
+        let explain = |cause: io::Error| match is_refusal(&cause) {
+            true => cause,
+            false => io::Error::new(cause.kind(), format!("{cause} in TLS's handshake: do both nodes have TLS?")),
+        };
+        self.admit(self.connector.connect(socket, address).await.map_err(explain)?)
     }
 
     fn admit(&self, stream: Stream) -> io::Result<Stream> {

@@ -24,7 +24,12 @@ impl Challenge {
         Self(Stage::First(mechanism))
     }
 
-    /// Gives the answer too. Under PLAIN it takes a millisecond or more.
+    /// Whether hearing the next message takes a millisecond or more.
+    pub fn is_slow(&self) -> bool {
+        matches!(self.0, Stage::First(Mechanism::Plain))
+    }
+
+    /// Gives the answer too.
     pub fn hear(
         self,
         message: &[u8],

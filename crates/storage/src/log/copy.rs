@@ -21,6 +21,8 @@ const LONGEST_GAP_BETWEEN_EXCERPTS: Duration = Duration::from_secs(3);
 /// What one replica reads for another.
 #[derive(Serialize, Deserialize)]
 pub struct Excerpt {
+    /// The start of the log that it is from.
+    pub start_offset: i64,
     forgotten_below: i64,
     /// Empty if nothing is left of the offsets that were asked for.
     batches: Bytes,
@@ -85,7 +87,7 @@ impl Log {
             let next_offset = batch::batches(&batches).flatten().last().map_or(0, |last| last.header.next_offset());
             let aborted = isolation.with_markers_in(wanted.start..next_offset).to_vec();
             let forgotten_below = self.state.lock().manifest.cleanings.forgotten_below;
-            return Ok(Some(Excerpt { forgotten_below, batches, aborted }));
+            return Ok(Some(Excerpt { start_offset: start, forgotten_below, batches, aborted }));
         }
     }
 

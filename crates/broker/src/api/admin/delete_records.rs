@@ -49,6 +49,10 @@ fn propose(client: &Client, name: &str, wanted: &DeleteRecordsPartition) -> Resu
         return Err(ErrorCode::PolicyViolation);
     }
     client.cluster.epoch(partition.shard)?;
+    // A backup may need them, and clients can try again after this one.
+    if client.cluster.standstill.is_on() {
+        return Err(ErrorCode::RequestTimedOut);
+    }
     let end = partition.log.bounds().end;
     let offset = if wanted.offset == END { end } else { wanted.offset };
     if !(0..=end).contains(&offset) {

@@ -89,7 +89,7 @@ impl Reply {
             out.put_i32(NO_PREFERRED_REPLICA);
         }
         self.count(out, Some(batches.size));
-        batches.parts.into_iter().for_each(|slice| outbox.put_slice(slice));
+        outbox.put_batches(batches);
         let out = &mut outbox.buffer;
         match (self.wants_eras && self.version >= FIRST_FLEXIBLE_VERSION).then(|| session.eras(answer.slot)).flatten() {
             Some(eras) => {

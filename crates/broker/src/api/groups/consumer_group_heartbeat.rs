@@ -15,9 +15,7 @@ pub async fn handle(client: &mut Client<'_>, request: ConsumerGroupHeartbeatRequ
     let pace = if client.is_ordlog == Some(true) { Pace::Prompt } else { Pace::Ordinary };
     let parked = host_with_room(client, group, request.member_epoch == 0).and_then(|host| {
         host.run(|coordinator, now| {
-            let begin = |waiter| {
-                coordinator.consumer_heartbeat(now, &client.caller(), &request, waiter, pace, &client.rights())
-            };
+            let begin = |waiter| coordinator.consumer_heartbeat(now, &client.caller(), &request, waiter, pace, client);
             host.heartbeats.park(begin)
         })
     });

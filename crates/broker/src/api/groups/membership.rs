@@ -20,7 +20,7 @@ pub async fn join(client: &mut Client<'_>, request: JoinGroupRequest) -> JoinGro
     let (group, began, member_id) = (request.group_id.to_string(), Instant::now(), request.member_id.to_string());
     let parked = host_with_room(client, &group, member_id.is_empty()).and_then(|host| {
         host.run(|coordinator, now| {
-            host.joins.park(|waiter| coordinator.join(now, &client.caller(), request, waiter, &client.rights()))
+            host.joins.park(|waiter| coordinator.join(now, &client.caller(), request, waiter, client))
         })
     });
     let response = wait(client, parked).await.unwrap_or_else(|error| {

@@ -1,6 +1,6 @@
 //! ordlog's own request, which tells nothing that its user could not learn from Kafka's.
 
-use ordlog_protocol::extension::{GroupGate, OrdlogRequest, OrdlogResponse, TopicGrowth};
+use ordlog_protocol::extension::{Cause, GroupGate, OrdlogRequest, OrdlogResponse, TopicGrowth};
 use ordlog_security::acl::Operation::*;
 
 use super::{amend, rules};
@@ -40,8 +40,11 @@ fn censor(reply: &mut OrdlogResponse, rights: &Rights) {
             groups.retain(|(group, _)| rights.may(Describe, Group(group)));
             for report in groups.iter_mut().flat_map(|(_, reports)| reports) {
                 report.moves.retain(|it| rights.may(Describe, Topic(&it.topic)));
-                let about_topics = report.triggers.iter_mut().filter(|it| it.member.is_none());
-                about_topics.filter(|it| !rights.may(Describe, Topic(&it.detail))).for_each(|it| it.detail.clear());
+                for trigger in report.triggers.iter_mut().filter(|it| it.member.is_none()) {
+                    if trigger.cause != Cause::TopicGrew || !rights.may(Describe, Topic(&trigger.detail)) {
+                        trigger.detail.clear();
+                    }
+                }
             }
         }
         Refused { .. } | Released(_) | Node(_) | Cluster(_) | Backup(_) => {}

@@ -1,11 +1,14 @@
 //! Sends the same seeded requests, valid and not, to ordlog and to Apache Kafka, at every version that ordlog
-//! advertises, and compares the replies field by field. `scripts/differential` runs it.
+//! advertises, and compares the replies field by field. `scripts/differential` runs it. Every other sequence is that of a
+//! user with random ACLs.
 //!
 //! A difference fails the test unless `docs/differences.md` has a pattern for it.
 
+mod access;
 mod fields;
 mod groups;
 mod records;
+mod refusals;
 mod topics;
 mod transactions;
 mod world;
@@ -15,6 +18,7 @@ use std::collections::BTreeMap;
 use ordlog_protocol::messages::{ApiKey, ApiVersionsRequest};
 
 use crate::server::Server;
+use crate::users::SECURED;
 use crate::wire::{Wire, unique};
 use world::World;
 
@@ -63,6 +67,15 @@ const APIS: &[(ApiKey, Step, usize)] = &[
     (ApiKey::EndTxn, transactions::end, 3),
     (ApiKey::DescribeTransactions, transactions::describe, 1),
     (ApiKey::ListTransactions, transactions::list, 1),
+    (ApiKey::SaslHandshake, access::handshake, 1),
+    (ApiKey::SaslAuthenticate, access::authenticate, 1),
+    (ApiKey::CreateAcls, access::create_acls, 2),
+    (ApiKey::DescribeAcls, access::describe_acls, 1),
+    (ApiKey::DeleteAcls, access::delete_acls, 1),
+    (ApiKey::AlterUserScramCredentials, access::alter_users, 1),
+    (ApiKey::DescribeUserScramCredentials, access::describe_users, 1),
+    (ApiKey::AlterClientQuotas, access::alter_quotas, 2),
+    (ApiKey::DescribeClientQuotas, access::describe_quotas, 1),
 ];
 
 #[test]
@@ -75,7 +88,7 @@ fn every_advertised_request_is_compared() {
 #[test]
 #[ignore = "needs Apache Kafka: run scripts/differential"]
 fn replies_differ_from_kafkas_only_as_documented() {
-    let (server, kafka) = (Server::ordlog(&[]).unwrap(), std::env::var("KAFKA_BROKERS").unwrap());
+    let (server, kafka) = (Server::ordlog(&SECURED).unwrap(), std::env::var("KAFKA_BROKERS").unwrap());
     let seeds = std::env::var("SEEDS").unwrap_or("0..20".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut uses = BTreeMap::new();
@@ -87,7 +100,12 @@ fn replies_differ_from_kafkas_only_as_documented() {
     let mut found = BTreeMap::<String, String>::new();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let (name, mut random) = (unique("case"), fastrand::Rng::with_seed(seed));
-        let mut worlds = [server.connect(), Wire::connect(&kafka)].map(|wire| World::new(wire, &name, seed));
+        let mut worlds =
+            [World::new(|| server.connect(), &name, seed), World::new(|| Wire::connect(&kafka), &name, seed)];
+        let logins = [server.second_address(), std::env::var("KAFKA_WITH_SASL").unwrap()];
+        for (world, address) in worlds.iter_mut().zip(logins).filter(|_| seed % 2 == 1) {
+            world.become_user(&address, [10, 30, 60][seed as usize % 3]);
+        }
         let choices: Vec<_> = APIS.iter().flat_map(|api| std::iter::repeat_n(api, api.2)).collect();
         for _ in 0..STEPS {
             let &(key, step, _) = choices[random.usize(..choices.len())];

@@ -5,18 +5,25 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use ordlog_protocol::{Request, StrBytes};
+use ordlog_security::acl::{Acl, CLUSTER, Operation, Permission, ResourceType};
 use uuid::Uuid;
 
 use crate::group::{Group, Member};
 use crate::topic::{Topic, new_producer_id};
 use crate::transactor::Transactor;
-use crate::wire::{Wire, eventually, text};
+use crate::users::enrol;
+use crate::wire::{Wire, encode, eventually, text};
 
 /// What Kafka answers while a change is on its way: loading, no coordinator, and a transaction that is ending.
 const PASSING: [&str; 4] = ["error_code: 14,", "error_code: 15,", "error_code: 16,", "error_code: 51,"];
 
 pub struct World {
     pub wire: Wire,
+    /// A super user's connection, without SASL.
+    pub admin: Wire,
+    /// Whether every request is to be a sound one.
+    pub is_tame: bool,
+    pub last_frame: Vec<u8>,
     pub random: fastrand::Rng,
     pub name: String,
     /// A plain one, a compacted one, and one that does not exist at first.
@@ -34,7 +41,8 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(mut wire: Wire, name: &str, seed: u64) -> Self {
+    pub fn new(connect: impl Fn() -> Wire, name: &str, seed: u64) -> Self {
+        let mut wire = connect();
         let plain = Topic::create_named(&mut wire, &format!("{name}-plain"), 2, &[]);
         let compacted =
             Topic::create_named(&mut wire, &format!("{name}-compacted"), 1, &[("cleanup.policy", "compact")]);
@@ -52,12 +60,32 @@ impl World {
             last: String::new(),
             may_have_changed: false,
             wire,
+            admin: connect(),
+            is_tame: false,
+            last_frame: Vec::new(),
         }
+    }
+
+    /// Goes on as a new user, who has about `percent` of all the rights that bear on the sequence.
+    pub fn become_user(&mut self, address: &str, percent: u8) {
+        use Operation::*;
+        let mut resources = vec![(ResourceType::Cluster, CLUSTER.to_owned())];
+        resources.extend(self.topics.iter().map(|topic| (ResourceType::Topic, topic.name.clone())));
+        resources.extend([ResourceType::Group, ResourceType::TransactionalId].map(|kind| (kind, self.name.clone())));
+        let mut acls = Vec::new();
+        for (kind, name) in resources {
+            for operation in [Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs] {
+                let permission = if self.random.u8(..10) == 0 { Permission::Deny } else { Permission::Allow };
+                let acl = Acl { permission, ..Acl::allow(&self.name, operation, kind, &name) };
+                acls.extend((self.random.u8(..100) < percent).then_some(acl));
+            }
+        }
+        self.wire = enrol(&mut self.admin, address, &self.name, &acls);
     }
 
     /// Mostly the first.
     pub fn mostly<T: Clone>(&mut self, usual: T, odd: &[T]) -> T {
-        if self.random.u8(..6) > 0 { usual } else { self.any(odd) }
+        if self.random.u8(..6) > 0 || self.is_tame { usual } else { self.any(odd) }
     }
 
     pub fn any<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -81,6 +109,7 @@ impl World {
 
     pub fn read<R: Request<Response: Debug> + Debug>(&mut self, version: i16, request: &R) -> R::Response {
         (self.last, self.may_have_changed) = (format!("{request:?}").replace(", unknown_tagged_fields: {}", ""), false);
+        self.last_frame = encode(1, version, request);
         let mut reply = None;
         eventually("the broker has settled", || {
             let printed = format!("{:?}", reply.insert(self.wire.call(version, request)));

@@ -22,7 +22,7 @@ impl History {
     pub async fn run(self, client: &Client, json: bool) -> Outcome {
         client.admin().group(&self.group).await?;
         let all = rebalances::of(client, &[&self.group], 0).await?.remove(&self.group).unwrap_or_default();
-        if client.admin().nodes().await?.is_none() {
+        if client.admin().growths(None).await?.is_none() {
             note("This cluster is not ordlog: it keeps no causes or durations, and compacts older rebalances away.");
         }
         let newest = &all[all.len().saturating_sub(self.last)..];
