@@ -1,12 +1,15 @@
 """The suite's options and fixtures."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import Browser, expect, sync_playwright
 
 from harness import Broker
 from harness.insight import Insight
+from harness.secured import Secured
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -54,3 +57,26 @@ def insight(pytestconfig: pytest.Config, broker: Broker) -> Insight:
 @pytest.fixture
 def own_insight(pytestconfig: pytest.Config, own_broker: Broker) -> Insight:
     return Insight(pytestconfig.option.ordlog, own_broker.address)
+
+
+@pytest.fixture(scope="session")
+def shared_secured(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Secured]:
+    with Secured(pytestconfig.option.ordlog, tmp_path_factory.mktemp("secured"), pytestconfig.option.ordlog) as broker:
+        yield broker
+
+
+@pytest.fixture
+def secured(shared_secured: Secured) -> Iterator[Secured]:
+    """A running ordlog with ACLs and a listener for each way in, which other tests use too."""
+    shared_secured.start_if_down()
+    with shared_secured.in_use():
+        yield shared_secured
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        # Another site's name leads to this machine, as after DNS rebinding, and no other name leads anywhere.
+        rules = "--host-resolver-rules=MAP other.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])

@@ -31,6 +31,11 @@ class Group:
             "max_poll_ms": LONG_MS,
         }
 
+    @property
+    def options(self) -> dict[str, object]:
+        """What its members are started with."""
+        return dict(self._options)
+
     def join(self, client: str, **options: object) -> Member:
         return self.broker.adopt(Member(client, self._options | options))
 

@@ -17,12 +17,19 @@ class Node:
         self.log.touch()
         # Where this node dials each member, itself included.
         self.peers = {number: self.peer_address}
+        # For ordlog: listeners in place of `address`, and a properties file.
+        self.listeners: str | None = None
+        self.config: Path | None = None
+        # Words before its command, of a program that replaces itself with that command.
+        self.wrapper: list[str] = []
         self._process: subprocess.Popen[bytes] | None = None
         self._logged_before_launch = 0
 
     def command(self, settings: Sequence[str], address: str) -> list[str]:
         words = [KAFKA if self.program == "kafka" else self.program, "serve"]
-        words += ["--data-dir", str(self.data_dir), "--listen", address]
+        words += ["--data-dir", str(self.data_dir), "--listen", self.listeners or address]
+        if self.config:
+            words += ["--config", str(self.config)]
         if self.program != "kafka":
             words += ["--http", self.http if address == self.address else "off"]
         if self.program == "kafka" or len(self.peers) > 1:
@@ -32,7 +39,7 @@ class Node:
 
     def launch(self, settings: Sequence[str], open_files: int | None = None) -> None:
         limit = ["prlimit", f"--nofile={open_files}"] if open_files else []
-        command = [*MORTAL, *limit, *self.command(settings, self.address)]
+        command = [*MORTAL, *limit, *self.wrapper, *self.command(settings, self.address)]
         self._logged_before_launch = self.log.stat().st_size
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -53,6 +60,11 @@ class Node:
 
     def launched(self) -> bool:
         return self._process is not None
+
+    def in_proc(self) -> Path:
+        """Its folder under /proc."""
+        assert self._process
+        return Path(f"/proc/{self._process.pid}")
 
     def died(self) -> bool:
         """Whether it has exited without being asked to."""

@@ -4,11 +4,10 @@ import http.client
 import http.server
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import await_value, wait_for
@@ -16,7 +15,6 @@ from harness.insight import repeating
 from harness.processes import MORTAL, free_address, listens, unique
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
@@ -32,14 +30,6 @@ def console(pytestconfig, broker):
         yield address
         process.terminate()
     assert process.returncode == 0
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        # Another site's name leads to this machine, as after DNS rebinding, and no other name leads anywhere.
-        rules = "--host-resolver-rules=MAP other.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import (
 
 // consume is one member of a group, until standard input ends.
 func consume(given options) {
-	client := must(kgo.NewClient(memberSettings(given)...))
+	client := must(kgo.NewClient(append(memberSettings(given), security(given.Settings)...)...))
 	defer client.CloseAllowingRebalance()
 	journal := json.NewEncoder(must(os.OpenFile(given.Journal, os.O_APPEND|os.O_WRONLY, 0)))
 	running, stop := context.WithCancel(context.Background())

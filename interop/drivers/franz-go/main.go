@@ -13,6 +13,7 @@ type options struct {
 	Acks                                        int
 	Time                                        int64
 	Offsets                                     map[int32]int64
+	Settings                                    map[string]string
 	InstanceID                                  string `json:"instance_id"`
 	DelayMs                                     int64  `json:"delay_ms"`
 	SessionMs                                   int64  `json:"session_ms"`

@@ -23,7 +23,7 @@ func produce(given options) {
 	if given.Acks != -1 {
 		settings = append(settings, kgo.DisableIdempotentWrite())
 	}
-	client := must(kgo.NewClient(settings...))
+	client := must(kgo.NewClient(append(settings, security(given.Settings)...)...))
 	defer client.Close()
 
 	input := json.NewDecoder(os.Stdin)

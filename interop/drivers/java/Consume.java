@@ -77,7 +77,7 @@ final class Consume implements ConsumerRebalanceListener {
         if (!instance.isEmpty()) {
             settings.put("group.instance.id", instance);
         }
-        return settings;
+        return Driver.withGiven(settings, options);
     }
 
     private static JsonNode describe(ConsumerRecord<String, String> record) {

@@ -1,6 +1,7 @@
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.nio.charset.StandardCharsets;
+import java.util.HashMap;
 import java.util.Map;
 
 /** The Java client behind the driver contract of interop/README.md. */
@@ -16,6 +17,13 @@ public final class Driver {
             case "consume" -> Consume.run(options);
             default -> throw new IllegalArgumentException("no role is called " + args[0]);
         }
+    }
+
+    /** The driver's own settings, under those of the option `settings`. */
+    static Map<String, Object> withGiven(Map<String, Object> own, JsonNode options) {
+        var settings = new HashMap<>(own);
+        options.path("settings").properties().forEach(given -> settings.put(given.getKey(), given.getValue().asText()));
+        return settings;
     }
 
     static void report(Map<String, ?> fields) {

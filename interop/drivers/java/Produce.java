@@ -15,10 +15,10 @@ final class Produce {
 
     static void run(JsonNode options) throws IOException {
         // The client is idempotent by default when acks is -1.
-        Map<String, Object> settings = Map.of(
+        Map<String, Object> settings = Driver.withGiven(Map.of(
             "bootstrap.servers", options.get("broker").asText(),
             "compression.type", options.get("codec").asText(),
-            "acks", options.get("acks").asText());
+            "acks", options.get("acks").asText()), options);
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
             int index = 0;

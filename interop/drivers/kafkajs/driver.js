@@ -8,6 +8,7 @@ const kafka = new Kafka({
   retry: { retries: 20, initialRetryTime: 100, maxRetryTime: 1000 },
   logLevel: logLevel.ERROR,
   logCreator: () => ({ log }) => console.error(log.message, log.error ?? ''),
+  ...options.settings,
 })
 const report = (fields) => console.log(JSON.stringify(fields))
 

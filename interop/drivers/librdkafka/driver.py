@@ -37,6 +37,7 @@ def produce(options: Options) -> None:
             "queue.buffering.max.messages": 0,
             "reconnect.backoff.max.ms": 500,
             "log_level": 2,
+            **options.get("settings", {}),
         }
     )
     for index, line in enumerate(sys.stdin):
@@ -103,7 +104,7 @@ def consume(options: Options) -> None:
         settings["group.remote.assignor"] = options["assignor"]
     if options["instance_id"]:
         settings["group.instance.id"] = options["instance_id"]
-    consumer = Consumer(settings)
+    consumer = Consumer(settings | options.get("settings", {}))
     subscription = f"^{options['pattern']}" if "pattern" in options else options["topic"]
     consumer.subscribe([subscription], on_assign=reporter("assigned"), on_revoke=reporter("revoked"))
     watcher = threading.Thread(target=sys.stdin.read, daemon=True)
