@@ -22,7 +22,8 @@ REFUSALS = {
     "librdkafka": ("SASL authentication error", "TOPIC_AUTHORIZATION_FAILED", "GROUP_AUTHORIZATION_FAILED"),
     "kafkajs": ("KafkaJSSASLAuthenticationError", "TOPIC_AUTHORIZATION_FAILED", "Group authorization failed"),
     "franz-go": ("SASL_AUTHENTICATION_FAILED", "TOPIC_AUTHORIZATION_FAILED", "GROUP_AUTHORIZATION_FAILED"),
-    "kcat": ("SASL authentication error", "Topic authorization failed", "Group authorization failed"),
+    # For the group, it shows the broker's own words.
+    "kcat": ("SASL authentication error", "Topic authorization failed", "response error: Authorization failed"),
 }
 
 
