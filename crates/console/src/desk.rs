@@ -43,6 +43,8 @@ pub enum Readiness {
     /// Says why the broker that serves this console turns producers away, if it does.
     OwnBroker(Box<dyn Fn() -> Option<String> + Send + Sync>),
     Cluster(Client),
+    /// The console has no login of its own to ask with.
+    Always,
 }
 
 #[derive(Default)]
@@ -72,6 +74,7 @@ impl Desk {
     pub async fn check_ready(&self) -> Result<(), Refusal> {
         let fault = match &self.source()?.readiness {
             Readiness::OwnBroker(fault) => fault(),
+            Readiness::Always => None,
             Readiness::Cluster(client) => {
                 match client.with(|config| config.api_timeout(PATIENCE)).admin().nodes().await {
                     Ok(nodes) => nodes.into_iter().flatten().find_map(|node| node.fault),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use ordlog_client::{Extents, MemberInfo, Record, Step, TopicPartition};
+use ordlog_client::{ErrorCode, Extents, MemberInfo, Record, Step, TopicPartition};
 use ordlog_insight::groups::{Assessment, WINDOW, rebalances};
 use ordlog_insight::{Group, Scope, Survey, Topic, growth, length, words};
 use serde_json::{Value, json};
@@ -122,8 +122,11 @@ async fn keys(monitor: &Monitor, survey: &Survey, query: Query<'_>) -> Result<Va
         return Err(bad(format!("the topic has {} already", words::counted(topic.count(), "partition"))));
     }
     let sample = growth::sample(client, topic, SAMPLED_RECORDS, READING_TIME).await?;
-    let preview = growth::preview(client, survey, topic, &sample, to).await?;
-    let guarantee = preview.guarantee.explain();
+    let preview = match growth::preview(client, survey, topic, &sample, to).await {
+        Err(error) if error.code() == Some(ErrorCode::TopicAuthorizationFailed) => None,
+        preview => Some(preview?),
+    };
+    let guarantee = preview.as_ref().map(|preview| preview.guarantee.explain());
     Ok(
         json!({ "heaviest": sample.heaviest(8, |_| true), "null_keys": sample.null_keys, "preview": preview, "guarantee": guarantee }),
     )

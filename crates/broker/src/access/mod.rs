@@ -141,6 +141,7 @@ impl<'a> Rights<'a> {
     /// As the bits that replies carry.
     pub fn operations(&self, resource: Resource) -> i32 {
         let possible: &[_] = match resource {
+            Resource::Cluster if !self.may(Describe, resource) => &[],
             Resource::Cluster => {
                 &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite]
             }

@@ -17,9 +17,11 @@ const LONGEST_DEBT: Duration = Duration::from_hours(24);
 /// The moment until which the rate is spent, for all connections that share a quota.
 type Account = Arc<Mutex<Instant>>;
 
-/// By flow, user and client id.
+/// A flow, a user and a client id. Where one is `None`, all share the quota.
+type Sharers = (Flow, [Option<String>; 2]);
+
 #[derive(Default)]
-pub struct Accounts(Mutex<HashMap<(Flow, [Option<String>; 2]), Account>>);
+pub struct Accounts(Mutex<HashMap<Sharers, Account>>);
 
 /// One connection's quotas, as they were last looked up.
 #[derive(Default)]

@@ -16,7 +16,12 @@ const UNSAID: i32 = i32::MIN;
 
 pub async fn handle(client: &Client<'_>, request: MetadataRequest) -> MetadataResponse {
     let (mut topics, topology) = (Vec::new(), client.topology().await);
-    match request.topics.filter(|wanted| client.version > 0 || !wanted.is_empty()) {
+    let wanted = request.topics.filter(|wanted| client.version > 0 || !wanted.is_empty());
+    let size = |it: &MetadataRequestTopic| Some(client.cluster.topic(it.name.as_ref()?)?.partitions.len());
+    let partitions = wanted.as_ref().map_or(client.cluster.partition_count(), |all| all.iter().filter_map(size).sum());
+    // Only for its place in the queue, as creating a topic may take long.
+    client.node.memory.turn_for(partitions).await;
+    match wanted {
         None => topics.extend(client.cluster.topics().iter().map(|topic| describe(&topology, topic))),
         Some(wanted) => {
             let identity = |wanted: &MetadataRequestTopic| {

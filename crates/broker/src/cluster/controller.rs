@@ -161,7 +161,7 @@ impl Controller<'_> {
     }
 
     fn check_room(&self, more: usize) -> Result<(), Refusal> {
-        let (current, most) = (self.cluster.catalog.read().partitions, self.cluster.settings.max_partitions);
+        let (current, most) = (self.cluster.partition_count(), self.cluster.settings.max_partitions);
         if current + more > most {
             let message = format!(
                 "The cluster has {current} partitions, and {more} more would pass its limit of {most} (max.partitions)."
@@ -173,7 +173,7 @@ impl Controller<'_> {
 
     /// Deals new partitions to the data shards in turn.
     fn place(&self, count: usize) -> impl Iterator<Item = ShardId> {
-        let (first, shards) = (self.cluster.catalog.read().partitions, self.cluster.store.shards.len() - 1);
+        let (first, shards) = (self.cluster.partition_count(), self.cluster.store.shards.len() - 1);
         (first..first + count).map(move |turn| (1 + turn % shards) as ShardId)
     }
 }

@@ -108,6 +108,10 @@ impl Cluster {
             .ok_or(ErrorCode::UnknownTopicOrPartition)
     }
 
+    pub fn partition_count(&self) -> usize {
+        self.catalog.read().partitions
+    }
+
     pub fn has_partition(&self, topic: &str, index: i32) -> bool {
         self.catalog.read().by_name.get(topic).is_some_and(|topic| topic.partition(index).is_some())
     }

@@ -14,7 +14,12 @@ use super::journal_thread::{JournalThread, Written};
 use crate::clock;
 use crate::cluster::Cluster;
 use crate::shard::{Command, Entry, ShardId};
+use crate::store::UNWRITTEN_BUDGET;
 
+/// A very large request goes in several blocks, so that it is not in memory three times over.
+const BLOCK_BYTES: usize = 8 << 20;
+/// What each shard may add to a full block.
+const LEAST_TURN: usize = 512 << 10;
 const LARGE_BLOCK_BYTES: usize = 128 << 10;
 
 pub struct Committer {
@@ -77,6 +82,7 @@ impl Committer {
             self.apply(&mut round);
             self.cluster.bells.ring_after_block(&self.cluster.store, next, bytes);
             std::mem::swap(&mut round, &mut following);
+            self.cluster.bells.await_memory(&self.cluster.store, UNWRITTEN_BUDGET + UNWRITTEN_BUDGET / 4).await;
             if under_way.is_none() {
                 yield_now().await;
                 yield_now().await;
@@ -89,13 +95,12 @@ impl Committer {
         if !self.cluster.proposals.any.swap(false, SeqCst) {
             return None;
         }
-        for ((entry, tickets), (queue, _)) in round.0.iter_mut().zip(&self.cluster.proposals.queues) {
-            let mut queue = queue.lock();
-            if queue.paused_for.is_none() {
-                std::mem::swap(&mut entry.commands, &mut queue.commands);
-                std::mem::swap(tickets, &mut queue.tickets);
-            }
+        let (mut is_all, mut room) = (true, BLOCK_BYTES);
+        for (entry, tickets) in &mut round.0 {
+            is_all &= self.cluster.proposals.take(entry.shard, room.max(LEAST_TURN), &mut entry.commands, tickets);
+            room = room.saturating_sub(entry.commands.iter().map(Command::size).sum());
         }
+        self.cluster.proposals.any.fetch_or(!is_all, SeqCst);
         round.filled().next()?;
         let time_ms = clock::unix_ms();
         let (after_refusal, mut sync) =

@@ -129,11 +129,17 @@ impl Proposals {
         !queue.tickets.is_empty() && queue.paused_for.is_none()
     }
 
-    /// Moves a shard's oldest proposals over, until they pass `most_bytes`.
-    pub fn take(&self, shard: ShardId, most_bytes: usize, commands: &mut Vec<Command>, tickets: &mut Vec<Ticket>) {
+    /// Moves a shard's oldest proposals over, until they pass `most_bytes`. False if more are ready.
+    pub fn take(
+        &self,
+        shard: ShardId,
+        most_bytes: usize,
+        commands: &mut Vec<Command>,
+        tickets: &mut Vec<Ticket>,
+    ) -> bool {
         let (mut queue, mut bytes) = (self.queues[usize::from(shard)].0.lock(), 0);
         if queue.paused_for.is_some() {
-            return;
+            return true;
         }
         let fits = |command: &&Command| {
             let before = bytes;
@@ -146,5 +152,6 @@ impl Proposals {
         if !queue.tickets.is_empty() {
             self.queues[usize::from(shard)].1.notify_one();
         }
+        queue.tickets.is_empty()
     }
 }

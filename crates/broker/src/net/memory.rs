@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, oneshot};
 
 use crate::Settings;
 
@@ -18,7 +18,10 @@ const LARGEST_ORDINARY: usize = 4 << 20;
 const SMALLEST_SHARE: usize = 4 << 10;
 const SMALLEST_FETCH: usize = 64 << 10;
 const MOMENT: Duration = Duration::from_secs(1);
-const READS_AT_ONCE: usize = 16;
+const READS_AT_ONCE: usize = 8;
+const CROWD: usize = 1000;
+const TURNS_AT_ONCE: usize = 2;
+const MANY_PARTITIONS: usize = 256;
 
 pub struct Memory {
     small: Pool,
@@ -30,6 +33,7 @@ pub struct Memory {
     pub unread: Unread,
     /// Limits the fetches that copy from files.
     pub reads: Semaphore,
+    turns: Semaphore,
 }
 
 pub(super) struct Pool {
@@ -50,6 +54,7 @@ impl Memory {
             share: quarter.into(),
             unread: Unread { limit: settings.reply_memory_bytes, patience: settings.stall_timeout, waiting, bytes },
             reads: Semaphore::new(READS_AT_ONCE),
+            turns: Semaphore::new(TURNS_AT_ONCE),
         }
     }
 
@@ -61,6 +66,14 @@ impl Memory {
         }
     }
 
+    /// Small requests about many partitions take turns, so that a crowd of them neither fills memory nor keeps other
+    /// clients waiting.
+    pub async fn turn_for(&self, partitions: usize) -> Option<SemaphorePermit<'_>> {
+        let turn = Some(&self.turns).filter(|_| partitions > MANY_PARTITIONS)?.acquire().await.ok();
+        tokio::task::yield_now().await;
+        turn
+    }
+
     /// What one connection may use for buffers and read-ahead without asking a pool.
     pub(super) fn share(&self) -> usize {
         self.share.load(Relaxed)
@@ -68,6 +81,11 @@ impl Memory {
 
     pub(super) fn share_among(&self, connections: usize) {
         self.share.store((self.shared_out / connections.max(1)).max(SMALLEST_SHARE), Relaxed);
+        // Huge pages save a tenth of the time, but among many small buffers they add a quarter to the memory.
+        #[cfg(target_os = "linux")]
+        if [CROWD / 2, CROWD].contains(&connections) {
+            let _ = rustix::thread::disable_transparent_huge_pages(connections == CROWD);
+        }
     }
 }
 
@@ -87,7 +105,7 @@ impl Pool {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Held {
     pub own: usize,
-    /// Recent records, which other replies may hold too.
+    /// Recent records, which other replies may hold too, and what a connection keeps between requests.
     pub shared: usize,
 }
 

@@ -21,6 +21,8 @@ pub struct Outbox {
     inserted_bytes: usize,
     /// How much of them was copied out of files.
     copied: usize,
+    /// What the connection keeps for its next fetch, which it gives up with a reply that is not read.
+    pub session_bytes: usize,
     broken: bool,
 }
 
@@ -69,7 +71,7 @@ impl Outbox {
         let in_memory: usize = self.inserts.iter().map(in_memory).sum();
         let held = Held {
             own: self.buffer.capacity() + self.copied.min(in_memory),
-            shared: in_memory.saturating_sub(self.copied),
+            shared: in_memory.saturating_sub(self.copied) + self.session_bytes,
         };
         let mut sender = Sender::new(socket, memory, held);
         if self.inserts.is_empty() {

@@ -47,12 +47,12 @@ fn a_small_request_that_stops_half_way_is_given_up() {
 #[test]
 fn replies_that_nobody_reads_make_room_for_a_reader() {
     let Some(server) =
-        Server::ordlog(&[("queued.max.response.bytes", "2000000"), ("connections.max.stall.ms", "600000")])
+        Server::ordlog(&[("queued.max.response.bytes", "4000000"), ("connections.max.stall.ms", "600000")])
     else {
         return;
     };
     let large = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(""); 25_000]);
-    let (wire, mut deaf) = (&mut server.connect(), [(); 8].map(|()| server.connect()));
+    let (wire, mut deaf) = (&mut server.connect(), [(); 16].map(|()| server.connect()));
     for deaf in &mut deaf {
         deaf.send_bytes(&encode(1, 4, &large).repeat(3));
         eventually("its reply has begun", || !deaf.is_quiet());
@@ -62,7 +62,7 @@ fn replies_that_nobody_reads_make_room_for_a_reader() {
         OrdlogResponse::Node(node) => node.connections,
         other => panic!("{other:?}"),
     };
-    eventually("most are given up", || connections(wire) <= 4);
+    eventually("most are given up", || connections(wire) <= 8);
 }
 
 #[test]

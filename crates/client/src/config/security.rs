@@ -89,6 +89,10 @@ impl Config {
         self.security_protocol.has_sasl().then(|| self.sasl_mechanism.unwrap_or(usual))
     }
 
+    pub fn has_user(&self) -> bool {
+        self.username.is_some()
+    }
+
     pub fn has_certificate(&self) -> bool {
         self.keystore.is_some() || self.keystore_pem.is_some()
     }

@@ -51,10 +51,11 @@ function keyCards(page, name) {
   const advice = h('div.stack')
   const to = h('input', { type: 'number', min: 2, onchange: () => ask() })
   const ask = page.poll('keys', () => ({ name, to: to.value }), ({ heaviest, preview, guarantee }) => {
+    keys.show(heaviest)
+    if (!preview) return fill(advice, h('p', {}, 'The preview needs the right to describe the settings of this topic.'))
     sampled.textContent = `${counted(preview.sampled_keys, 'key')} in the newest ${counted(preview.sampled_records, 'record')}`
     to.placeholder = preview.to
     to.min = preview.from + 1
-    keys.show(heaviest)
     counts.show(preview.counts)
     waiting.show(preview.groups)
     fill(

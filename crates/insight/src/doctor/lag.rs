@@ -32,16 +32,20 @@ pub(super) async fn examine(
     survey: &Survey,
     assessment: &Assessment,
     samples: &BTreeMap<Arc<str>, Sample>,
+    unchecked: &mut Vec<String>,
 ) -> Vec<Finding> {
     let groups: Vec<_> =
         survey.groups.values().map(|group| (group, assessment.partitions(survey, group, true))).collect();
     let behind = groups.iter().flat_map(|(_, partitions)| partitions).filter(|it| it.verdict != Verdict::Ok);
     let topics: BTreeSet<_> = behind.map(|it| it.topic.clone()).collect();
-    let ask = |topic: Arc<str>| async move {
-        let settings = admin.settings(Resource::Topic(&topic)).await;
-        (topic, settings.inspect_err(|error| tracing::warn!("retention is not checked: {error}")).unwrap_or_default())
-    };
-    let settings: BTreeMap<_, _> = futures_util::stream::iter(topics).map(ask).buffer_unordered(32).collect().await;
+    let ask = |topic: Arc<str>| async move { (admin.settings(Resource::Topic(&topic)).await, topic) };
+    let mut settings = BTreeMap::new();
+    for (found, topic) in futures_util::stream::iter(topics).map(ask).buffered(32).collect::<Vec<_>>().await {
+        settings.insert(
+            topic,
+            found.inspect_err(|error| unchecked.push(format!("retention: {error}"))).unwrap_or_default(),
+        );
+    }
 
     let mut findings = Vec::new();
     for (group, partitions) in &groups {

@@ -100,7 +100,7 @@ pub async fn examine(client: &Client, survey: &Survey, window: Duration) -> Resu
         let rebalances = rebalances.get(&group.name).map_or(&[][..], Vec::as_slice);
         findings.extend(members::examine(survey, group, rebalances, window).into_iter().flatten());
     }
-    findings.extend(lag::examine(&admin, survey, &assessment, &samples).await);
+    findings.extend(lag::examine(&admin, survey, &assessment, &samples, &mut unchecked).await);
     findings.sort_by_key(|finding| (Reverse(finding.severity), finding.rule));
     Ok(Report {
         at_ms: survey.at_ms,

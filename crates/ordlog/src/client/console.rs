@@ -68,7 +68,10 @@ impl Console {
             .map(|it| Acceptor::new(it, ClientAuth::None))
             .transpose()
             .or_else(|cause| refuse(cause.to_string()))?;
-        let readiness = Readiness::Cluster(Client::new(config.clone()).await?);
+        let readiness = match audience {
+            Audience::Users(_) if !config.has_user() => Readiness::Always,
+            _ => Readiness::Cluster(Client::new(config.clone()).await?),
+        };
         let console = Listener::bind(&self.http, self.names.hosts, tls)?.serve()?;
         console.show(Source { config, audience, needs_certificate: false, readiness });
         print(

@@ -112,6 +112,7 @@ impl Serve {
     pub fn run(self, matches: &ArgMatches) -> Result<(), ServeError> {
         let settings = self.settings(matches)?;
         raise_open_file_limit();
+        return_memory_sooner();
         let console = console::open(self.http.as_deref(), &self.names.hosts, &settings)?;
         ordlog_broker::runtime().map_err(ServeError::Runtime)?.block_on(serve(settings, self.nodes, console))
     }
@@ -193,6 +194,12 @@ fn raise_open_file_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard }) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
+}
+
+/// By default the allocator keeps freed memory for four seconds, in which a burst of large requests can double the size.
+fn return_memory_sooner() {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_mult, 1);
 }
 
 async fn serve(settings: Settings, nodes: Option<u16>, console: Option<Console>) -> Result<(), ServeError> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::FetchRequest;
+use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 
 use encode::Reply;
@@ -35,10 +36,12 @@ pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut
     let (wait, min_bytes) = (clock::duration(request.max_wait_ms), request.min_bytes.max(0) as usize);
     let max_bytes = (request.max_bytes.max(0) as usize).min(client.cluster.settings.fetch_max_bytes);
     let second_of_quota = client.quota(Flow::Fetch).map_or(usize::MAX, |quota| quota.bytes_per_second as usize);
+    let named = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+    let turn = client.node.memory.turn_for(if session.size() == 0 { named } else { 0 }).await;
     match session.update(request, client.version) {
         Err(error) => reply.refuse(outbox, error),
         Ok(()) => {
-            let mut answers = gather(client, &mut session, min_bytes, (max_bytes, second_of_quota), wait).await?;
+            let mut answers = gather(client, &mut session, min_bytes, (max_bytes, second_of_quota), wait, turn).await?;
             if answers.iter().any(is_out_of_range) {
                 Box::pin(confirm_ranges(client, &session, &mut answers)).await;
             }
@@ -48,7 +51,8 @@ pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut
             reply.encode(outbox, &session, reported);
         }
     }
-    client.fetch_session = Some(session);
+    outbox.session_bytes = session.size();
+    client.fetch_session = Some(session).filter(|session| session.is_worth_keeping());
     Ok(())
 }
 
@@ -74,11 +78,13 @@ async fn gather(
     min_bytes: usize,
     (max_bytes, most_allowed): (usize, usize),
     wait: Duration,
+    mut turn: Option<SemaphorePermit<'_>>,
 ) -> Result<Vec<read::Answer>, Fault> {
     let (deadline, mut last_look) = (Instant::now() + wait, wait.is_zero());
     loop {
         let room = most_allowed.min(client.node.memory.unread.room_for_a_fetch());
         let round = read::read(session.wanted(client), max_bytes.min(room), &client.node.memory.reads).await?;
+        turn.take();
         if last_look || round.bytes >= min_bytes.min(room.div_ceil(2).max(1)) || round.is_urgent || session.is_empty() {
             client.cluster.store.counters.fetched_bytes.fetch_add(round.bytes as u64, Relaxed);
             return Ok(round.answers);

@@ -12,7 +12,7 @@ use crate::net::Fault;
 use crate::shard::{Fetcher, Partition, Passage};
 
 /// What one reply may copy out of files. Beyond that, only ranges that the kernel can send are added.
-const MOST_COPIED_BYTES: usize = 4 << 20;
+const MOST_COPIED_BYTES: usize = 2 << 20;
 
 pub struct Want {
     pub slot: usize,

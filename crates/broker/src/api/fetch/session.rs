@@ -23,6 +23,10 @@ const FIRST_VERSION_WITH_IDS: i16 = 13;
 /// A session that has grown beyond this is evicted.
 const MOST_SLOTS: usize = 100_000;
 const MOST_NAME_BYTES: usize = 4 << 20;
+/// So is one that has asked this often for what does not exist.
+const MOST_MISSES: usize = 1000;
+/// With its entries in the partition.
+const SLOT_BYTES: usize = 256;
 
 #[derive(Default)]
 pub struct Session {
@@ -34,6 +38,7 @@ pub struct Session {
     is_committed: bool,
     topics: IndexMap<TopicRef, HashMap<i32, usize>, foldhash::fast::RandomState>,
     name_bytes: usize,
+    misses: usize,
     slots: Vec<Slot>,
     /// The slots to read, in order. The others have nothing to report until the signal names them.
     queue: Vec<usize>,
@@ -69,9 +74,6 @@ struct Slot {
 impl Session {
     pub(super) fn update(&mut self, request: FetchRequest, version: i16) -> Result<(), ErrorCode> {
         let uses_ids = version >= FIRST_VERSION_WITH_IDS;
-        if self.slots.len().max(self.topics.len()) > MOST_SLOTS || self.name_bytes > MOST_NAME_BYTES {
-            *self = Self::default();
-        }
         self.is_committed = request.isolation_level == 1;
         self.is_incremental = !matches!(request.session_epoch, NEW_SESSION | NO_SESSION);
         if !self.is_incremental {
@@ -127,6 +129,16 @@ impl Session {
             };
             self.topics.insert_full(owned, HashMap::default()).0
         })
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.slots.len() * SLOT_BYTES + self.name_bytes
+    }
+
+    pub(super) fn is_worth_keeping(&self) -> bool {
+        self.slots.len().max(self.topics.len()) <= MOST_SLOTS
+            && self.name_bytes <= MOST_NAME_BYTES
+            && self.misses <= MOST_MISSES
     }
 
     /// A full fetch of no partitions has nothing to wait for.
@@ -223,7 +235,7 @@ impl Session {
             let slot = &mut self.slots[answer.slot];
             slot.is_queued = false;
             let Ok((bounds, batches)) = &answer.found else {
-                slot.reported = None;
+                (slot.reported, self.misses) = (None, self.misses + usize::from(slot.partition.is_none()));
                 enqueue(&mut self.queue, slot, answer.slot);
                 return true;
             };

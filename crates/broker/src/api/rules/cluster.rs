@@ -33,7 +33,8 @@ rules! {
         let mut users = distinct(names.cloned().collect(), Clone::clone);
         each_under(rights.need(Alter, Cluster), &mut users, |_| Ok(()), |reply| &mut reply.results)
     };
-    DescribeClientQuotasRequest: |_, rights| whole!(rights.need(DescribeConfigs, Cluster));
+    DescribeClientQuotasRequest: |_, rights|
+        whole!(rights.need(DescribeConfigs, Cluster)).map_err(|reply| reply.with_entries(None).into());
     AlterClientQuotasRequest: |request, rights|
         each_under(rights.need(AlterConfigs, Cluster), &mut request.entries, |_| Ok(()), |reply| &mut reply.entries);
 }

@@ -4,6 +4,7 @@ use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::*;
 use ordlog_security::acl::Operation::*;
 
+use super::refusals::denied;
 use super::{Refusable, amend, each, each_under, rules, take_refused, whole};
 use crate::access::Resource::{Cluster, Group, Topic, Transaction};
 
@@ -14,11 +15,13 @@ rules! {
         let is_transaction = request.key_type == TRANSACTION;
         let need = |key: &str| rights.need(Describe, if is_transaction { Transaction(key) } else { Group(key) });
         if version < 4 {
-            return whole!(need(&request.key)).map_err(|reply| reply.with_node_id((-1).into()).with_port(-1).into());
+            let ruling = whole!(need(&request.key));
+            return ruling.map_err(|it| it.with_node_id((-1).into()).with_port(-1).with_error_message(denied()).into());
         }
         each(&mut request.coordinator_keys, |key| need(key), |reply| &mut reply.coordinators)
     };
-    JoinGroupRequest: |request, rights| whole!(rights.need(Read, Group(&request.group_id)));
+    JoinGroupRequest: |request, rights, version| whole!(rights.need(Read, Group(&request.group_id)))
+        .map_err(|reply| reply.with_protocol_name((version < 7).then(Default::default)).into());
     SyncGroupRequest: |request, rights| whole!(rights.need(Read, Group(&request.group_id)));
     HeartbeatRequest: |request, rights| whole!(rights.need(Read, Group(&request.group_id)));
     LeaveGroupRequest: |request, rights| whole!(rights.need(Read, Group(&request.group_id)));

@@ -9,6 +9,11 @@ pub trait Refusable<R> {
     fn refused(&self, error: ErrorCode) -> R;
 }
 
+/// Some clients show a reply's message and not its code.
+pub(super) fn denied() -> Option<StrBytes> {
+    Some(StrBytes::from_static_str("Authorization failed: no ACL allows this user that."))
+}
+
 macro_rules! refusals {
     ($($item:ty => $answer:ty: |$it:pat_param, $blank:ident, $code:ident| $refusal:expr;)*) => {$(
         impl Refusable<$answer> for $item {
@@ -43,8 +48,6 @@ by_partition! {
     txn_offset_commit_request::TxnOffsetCommitRequestTopic
         => txn_offset_commit_response::TxnOffsetCommitResponseTopic,
         txn_offset_commit_response::TxnOffsetCommitResponsePartition;
-    delete_records_request::DeleteRecordsTopic
-        => delete_records_response::DeleteRecordsTopicResult, delete_records_response::DeleteRecordsPartitionResult;
 }
 
 refusals! {
@@ -58,6 +61,11 @@ refusals! {
         let refused = offset_for_leader_epoch_response::EpochEndOffset::default().with_error_code(code);
         let partitions = it.partitions.iter().map(|wanted| refused.clone().with_partition(wanted.partition));
         blank.with_topic(it.topic.clone()).with_partitions(partitions.collect())
+    };
+    delete_records_request::DeleteRecordsTopic => delete_records_response::DeleteRecordsTopicResult: |it, blank, code| {
+        let refused = delete_records_response::DeleteRecordsPartitionResult::default().with_low_watermark(-1);
+        let refused = |index| refused.clone().with_partition_index(index).with_error_code(code);
+        blank.with_name(it.name.clone()).with_partitions(it.partitions.iter().map(|it| refused(it.partition_index)).collect())
     };
     describe_producers_request::TopicRequest => describe_producers_response::TopicResponse: |it, blank, code| {
         let refused = describe_producers_response::PartitionResponse::default().with_error_code(code);
@@ -84,7 +92,7 @@ refusals! {
     offset_fetch_request::OffsetFetchRequestGroup => offset_fetch_response::OffsetFetchResponseGroup: |it, blank, code|
         blank.with_group_id(it.group_id.clone()).with_error_code(code);
     StrBytes => find_coordinator_response::Coordinator: |it, blank, code|
-        blank.with_key(it.clone()).with_node_id((-1).into()).with_port(-1).with_error_code(code);
+        blank.with_key(it.clone()).with_node_id((-1).into()).with_port(-1).with_error_code(code).with_error_message(denied());
     GroupId => describe_groups_response::DescribedGroup: |it, blank, code|
         blank.with_group_id(it.clone()).with_error_code(code);
     GroupId => consumer_group_describe_response::DescribedGroup: |it, blank, code|
@@ -100,28 +108,37 @@ refusals! {
         => describe_topic_partitions_response::DescribeTopicPartitionsResponseTopic: |it, blank, code|
         blank.with_name(Some(it.name.clone())).with_error_code(code);
     create_topics_request::CreatableTopic => create_topics_response::CreatableTopicResult: |it, blank, code|
-        blank.with_name(it.name.clone()).with_error_code(code);
+        blank.with_name(it.name.clone()).with_error_code(code)
+            .with_error_message(denied());
     create_partitions_request::CreatePartitionsTopic
         => create_partitions_response::CreatePartitionsTopicResult: |it, blank, code|
-        blank.with_name(it.name.clone()).with_error_code(code);
+        blank.with_name(it.name.clone()).with_error_code(code)
+            .with_error_message(denied());
     delete_topics_request::DeleteTopicState => delete_topics_response::DeletableTopicResult: |it, blank, code|
-        blank.with_name(it.name.clone()).with_topic_id(it.topic_id).with_error_code(code);
+        blank.with_name(it.name.clone()).with_topic_id(it.topic_id).with_error_code(code)
+            .with_error_message(denied());
     describe_configs_request::DescribeConfigsResource
         => describe_configs_response::DescribeConfigsResult: |it, blank, code|
-        blank.with_resource_type(it.resource_type).with_resource_name(it.resource_name.clone()).with_error_code(code);
+        blank.with_resource_type(it.resource_type).with_resource_name(it.resource_name.clone()).with_error_code(code)
+            .with_error_message(denied());
     alter_configs_request::AlterConfigsResource
         => alter_configs_response::AlterConfigsResourceResponse: |it, blank, code|
-        blank.with_resource_type(it.resource_type).with_resource_name(it.resource_name.clone()).with_error_code(code);
+        blank.with_resource_type(it.resource_type).with_resource_name(it.resource_name.clone()).with_error_code(code)
+            .with_error_message(denied());
     incremental_alter_configs_request::AlterConfigsResource
         => incremental_alter_configs_response::AlterConfigsResourceResponse: |it, blank, code|
-        blank.with_resource_type(it.resource_type).with_resource_name(it.resource_name.clone()).with_error_code(code);
+        blank.with_resource_type(it.resource_type).with_resource_name(it.resource_name.clone()).with_error_code(code)
+            .with_error_message(denied());
 
     create_acls_request::AclCreation => create_acls_response::AclCreationResult: |_, blank, code|
-        blank.with_error_code(code);
+        blank.with_error_code(code)
+            .with_error_message(denied());
     delete_acls_request::DeleteAclsFilter => delete_acls_response::DeleteAclsFilterResult: |_, blank, code|
-        blank.with_error_code(code);
+        blank.with_error_code(code)
+            .with_error_message(denied());
     StrBytes => alter_user_scram_credentials_response::AlterUserScramCredentialsResult: |it, blank, code|
-        blank.with_user(it.clone()).with_error_code(code);
+        blank.with_user(it.clone()).with_error_code(code)
+            .with_error_message(denied());
     alter_client_quotas_request::EntryData => alter_client_quotas_response::EntryData: |it, _blank, code|
-        quotas::answer(it, (code, None));
+        quotas::answer(it, (code, denied()));
 }

@@ -59,6 +59,7 @@ rules! {
             for topic in reply.topics.iter_mut().filter(|it| it.error_code == 0) {
                 if let Err(error) = rights.need(DescribeConfigs, Topic(&topic.name)) {
                     (topic.configs, topic.topic_config_error_code) = (Some(Vec::new()), error.code());
+(topic.num_partitions, topic.replication_factor) = (-1, -1);
                 }
             }
             reply.topics.extend(refusals);
