@@ -79,6 +79,11 @@ impl Memory {
         self.share.load(Relaxed)
     }
 
+    /// What a connection may keep from one fetch to the next.
+    pub fn room_for_a_session(&self) -> usize {
+        if self.share() > (self.shared_out / CROWD).max(SMALLEST_SHARE) { usize::MAX } else { 4 * self.share() }
+    }
+
     pub(super) fn share_among(&self, connections: usize) {
         self.share.store((self.shared_out / connections.max(1)).max(SMALLEST_SHARE), Relaxed);
         // Huge pages save a tenth of the time, but among many small buffers they add a quarter to the memory.

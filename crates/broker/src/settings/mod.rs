@@ -138,7 +138,7 @@ impl Default for Settings {
             max_connections_per_address: 10_000,
             max_connections_by_address: BTreeMap::new(),
             request_memory_bytes: 64 << 20,
-            reply_memory_bytes: 48 << 20,
+            reply_memory_bytes: 32 << 20,
             max_partitions: 200_000,
             max_groups: 100_000,
             max_members: 200_000,

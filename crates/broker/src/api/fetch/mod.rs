@@ -38,6 +38,7 @@ pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut
     let second_of_quota = client.quota(Flow::Fetch).map_or(usize::MAX, |quota| quota.bytes_per_second as usize);
     let named = request.topics.iter().map(|topic| topic.partitions.len()).sum();
     let turn = client.node.memory.turn_for(if session.size() == 0 { named } else { 0 }).await;
+    let mut is_kept = true;
     match session.update(request, client.version) {
         Err(error) => reply.refuse(outbox, error),
         Ok(()) => {
@@ -46,13 +47,20 @@ pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut
                 Box::pin(confirm_ranges(client, &session, &mut answers)).await;
             }
             let reported = session.conclude(answers);
+            is_kept = session.is_worth_keeping(client.node.memory.room_for_a_session());
+            if !is_kept {
+                session.decline();
+            }
             let bytes = reported.iter().flat_map(|answer| &answer.found).map(|(_, batches)| batches.size).sum();
             reply.throttle_ms = client.charge(Flow::Fetch, bytes);
             reply.encode(outbox, &session, reported);
         }
     }
+    if !is_kept {
+        session.forget_partitions();
+    }
     outbox.session_bytes = session.size();
-    client.fetch_session = Some(session).filter(|session| session.is_worth_keeping());
+    client.fetch_session = Some(session);
     Ok(())
 }
 

@@ -135,10 +135,22 @@ impl Session {
         self.slots.len() * SLOT_BYTES + self.name_bytes
     }
 
-    pub(super) fn is_worth_keeping(&self) -> bool {
-        self.slots.len().max(self.topics.len()) <= MOST_SLOTS
+    pub(super) fn is_worth_keeping(&self, room: usize) -> bool {
+        self.size() <= room
+            && self.slots.len().max(self.topics.len()) <= MOST_SLOTS
             && self.name_bytes <= MOST_NAME_BYTES
             && self.misses <= MOST_MISSES
+    }
+
+    /// Tells a client that asks for a new session that it has none. Any other finds that out at its next fetch.
+    pub(super) fn decline(&mut self) {
+        if !self.is_incremental {
+            self.id = 0;
+        }
+    }
+
+    pub(super) fn forget_partitions(&mut self) {
+        *self = Self { told: std::mem::take(&mut self.told), ..Self::default() };
     }
 
     /// A full fetch of no partitions has nothing to wait for.
