@@ -24,7 +24,7 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use ordlog_protocol::extension::OrdlogRequest;
 use ordlog_protocol::frame::{self, FrameError};
-use ordlog_protocol::messages::{ApiKey, BrokerId, FetchRequest, OffsetCommitResponse, ProduceRequest};
+use ordlog_protocol::messages::{ApiKey, BrokerId, OffsetCommitResponse, ProduceRequest};
 use ordlog_protocol::{ErrorCode, Request, StrBytes};
 use ordlog_storage::StorageError;
 
@@ -159,8 +159,9 @@ pub fn is_commit(frame: &[u8]) -> bool {
     matches!(frame::peek_api(frame), Ok((ApiKey::OffsetCommit, _)))
 }
 
-pub fn is_fetch(frame: &[u8]) -> bool {
-    matches!(frame::peek_api(frame), Ok((ApiKey::Fetch, _)))
+/// Whether the request is worth nothing without its reply.
+pub fn only_asks(frame: &[u8]) -> bool {
+    matches!(frame::peek_api(frame), Ok((ApiKey::Fetch | ApiKey::Metadata, _)))
 }
 
 /// Whether the request goes to [`begin`] rather than to [`answer`].
@@ -198,10 +199,7 @@ pub async fn begin(client: &mut Client<'_>, frame: Bytes) -> Result<Pending, Fau
 
 pub async fn answer(client: &mut Client<'_>, frame: Bytes, outbox: &mut Outbox) -> Result<(), Fault> {
     match identify(client, &frame) {
-        Ok(ApiKey::Fetch) => {
-            let (request, _): (FetchRequest, _) = client.admit(frame)?;
-            fetch::handle(client, request, outbox).await
-        }
+        Ok(ApiKey::Fetch) => fetch::handle(client, frame, outbox).await,
         Ok(key) if forward::needs_controller(key) && Box::pin(forward::relay(client, &frame, outbox)).await => Ok(()),
         // Boxed, or every connection would carry the state of the largest handler.
         Ok(key) => Box::pin(answer_plain(client, key, frame, outbox)).await,

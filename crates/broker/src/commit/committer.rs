@@ -82,7 +82,10 @@ impl Committer {
             self.apply(&mut round);
             self.cluster.bells.ring_after_block(&self.cluster.store, next, bytes);
             std::mem::swap(&mut round, &mut following);
-            self.cluster.bells.await_memory(&self.cluster.store, UNWRITTEN_BUDGET + UNWRITTEN_BUDGET / 4).await;
+            // Requests wait for memory only before they are proposed, and one of them can be larger than the budget.
+            if bytes >= BLOCK_BYTES {
+                self.cluster.bells.await_memory(&self.cluster.store, UNWRITTEN_BUDGET * 5 / 8).await;
+            }
             if under_way.is_none() {
                 yield_now().await;
                 yield_now().await;

@@ -123,7 +123,7 @@ async fn converse(client: &mut Client<'_>, inbox: &mut Inbox<'_>, pipeline: &mut
                     inbox.discard_rest(settings.stall_timeout).await;
                     return Ok(());
                 }
-            } else if !(pipeline.outbox.is_broken() && api::is_fetch(&frame)) {
+            } else if !(pipeline.outbox.is_broken() && api::only_asks(&frame)) {
                 pipeline.drain().await?;
                 api::answer(client, frame, &mut pipeline.outbox).await?;
                 pipeline.flush().await;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -30,6 +30,8 @@ pub struct Memory {
     /// What all connections together may use without asking a pool.
     shared_out: usize,
     share: AtomicUsize,
+    is_crowded: AtomicBool,
+    on_crowd: fn(bool),
     pub unread: Unread,
     /// Limits the fetches that copy from files.
     pub reads: Semaphore,
@@ -52,6 +54,8 @@ impl Memory {
             outsized: pool(settings.max_request_bytes),
             shared_out: quarter,
             share: quarter.into(),
+            is_crowded: false.into(),
+            on_crowd: settings.on_crowd,
             unread: Unread { limit: settings.reply_memory_bytes, patience: settings.stall_timeout, waiting, bytes },
             reads: Semaphore::new(READS_AT_ONCE),
             turns: Semaphore::new(TURNS_AT_ONCE),
@@ -81,15 +85,16 @@ impl Memory {
 
     /// What a connection may keep from one fetch to the next.
     pub fn room_for_a_session(&self) -> usize {
-        if self.share() > (self.shared_out / CROWD).max(SMALLEST_SHARE) { usize::MAX } else { 4 * self.share() }
+        if self.is_crowded.load(Relaxed) { 4 * self.share() } else { usize::MAX }
     }
 
     pub(super) fn share_among(&self, connections: usize) {
         self.share.store((self.shared_out / connections.max(1)).max(SMALLEST_SHARE), Relaxed);
-        // Huge pages save a tenth of the time, but among many small buffers they add a quarter to the memory.
-        #[cfg(target_os = "linux")]
-        if [CROWD / 2, CROWD].contains(&connections) {
-            let _ = rustix::thread::disable_transparent_huge_pages(connections == CROWD);
+        let was_crowded = self.is_crowded.load(Relaxed);
+        let is_crowded = connections >= if was_crowded { CROWD * 3 / 4 } else { CROWD };
+        if is_crowded != was_crowded {
+            self.is_crowded.store(is_crowded, Relaxed);
+            (self.on_crowd)(is_crowded);
         }
     }
 }

@@ -107,6 +107,8 @@ pub struct Settings {
     pub scrub_bytes_per_second: u64,
     /// Start although the journal is damaged, giving up what follows the damage.
     pub discard_damaged_journal: bool,
+    /// Hears that a thousand clients are connected, or no longer, for a process that then prefers memory to speed.
+    pub on_crowd: fn(bool),
     /// What was set by name. Topics take their defaults from here.
     given: Overrides,
 }
@@ -167,6 +169,7 @@ impl Default for Settings {
             disk_reserve_bytes: 256 << 20,
             scrub_bytes_per_second: 8 << 20,
             discard_damaged_journal: false,
+            on_crowd: drop,
             given: Overrides::new(),
         }
     }

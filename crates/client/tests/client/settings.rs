@@ -26,7 +26,7 @@ fn a_wrong_setting_is_named() {
         ("linger=5", "\"linger\" is not a setting"),
         ("linger.ms=5s", "linger.ms is \"5s\", but must be a whole number"),
         ("acks=2", "one of all, -1, 1, 0"),
-        ("security.protocol=SASL_SSL", "must be PLAINTEXT"),
+        ("security.protocol=TLS", "one of PLAINTEXT, SSL, SASL_PLAINTEXT, SASL_SSL"),
     ] {
         let error = load(text).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");

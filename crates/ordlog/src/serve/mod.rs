@@ -110,9 +110,9 @@ impl From<StartError> for ServeError {
 
 impl Serve {
     pub fn run(self, matches: &ArgMatches) -> Result<(), ServeError> {
-        let settings = self.settings(matches)?;
+        let mut settings = self.settings(matches)?;
+        settings.on_crowd = spare_memory;
         raise_open_file_limit();
-        return_memory_sooner();
         let console = console::open(self.http.as_deref(), &self.names.hosts, &settings)?;
         ordlog_broker::runtime().map_err(ServeError::Runtime)?.block_on(serve(settings, self.nodes, console))
     }
@@ -196,10 +196,13 @@ fn raise_open_file_limit() {
     }
 }
 
-/// By default the allocator keeps freed memory for four seconds, in which a burst of large requests can double the size.
-fn return_memory_sooner() {
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
-    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_mult, 1);
+/// Huge pages and keeping freed memory for a while each save time, but in a crowd they can double the process's size.
+fn spare_memory(is_crowded: bool) {
+    const USUAL_PURGE_DELAY_MS: std::ffi::c_long = 1000;
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(is_crowded);
+    mimalloc::collect(is_crowded);
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, if is_crowded { 0 } else { USUAL_PURGE_DELAY_MS });
 }
 
 async fn serve(settings: Settings, nodes: Option<u16>, console: Option<Console>) -> Result<(), ServeError> {

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bytes::Bytes;
 use ordlog_protocol::ErrorCode;
 use ordlog_protocol::messages::FetchRequest;
 use tokio::sync::SemaphorePermit;
@@ -23,9 +24,14 @@ use crate::shard::Flow;
 
 /// A fetch that has some records but wants more looks again this often, rather than at every append.
 const GATHERING_PAUSE: Duration = Duration::from_millis(2);
+const LEAST_BYTES_OF_A_PARTITION: usize = 16;
 
-pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut Outbox) -> Result<(), Fault> {
+pub async fn handle(client: &mut Client<'_>, frame: Bytes, outbox: &mut Outbox) -> Result<(), Fault> {
     let mut session = client.fetch_session.take().unwrap_or_default();
+    let new_partitions = if session.size() == 0 { frame.len() / LEAST_BYTES_OF_A_PARTITION } else { 0 };
+    let turn = client.node.memory.turn_for(new_partitions).await;
+    // Its session asks for the rights.
+    let (request, _): (FetchRequest, _) = client.admit(frame)?;
     let mut reply = Reply {
         throttle_ms: 0,
         version: client.version,
@@ -36,8 +42,6 @@ pub async fn handle(client: &mut Client<'_>, request: FetchRequest, outbox: &mut
     let (wait, min_bytes) = (clock::duration(request.max_wait_ms), request.min_bytes.max(0) as usize);
     let max_bytes = (request.max_bytes.max(0) as usize).min(client.cluster.settings.fetch_max_bytes);
     let second_of_quota = client.quota(Flow::Fetch).map_or(usize::MAX, |quota| quota.bytes_per_second as usize);
-    let named = request.topics.iter().map(|topic| topic.partitions.len()).sum();
-    let turn = client.node.memory.turn_for(if session.size() == 0 { named } else { 0 }).await;
     let mut is_kept = true;
     match session.update(request, client.version) {
         Err(error) => reply.refuse(outbox, error),
