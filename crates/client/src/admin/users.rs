@@ -35,10 +35,9 @@ impl Admin {
             check_explained(reply.error_code, reply.error_message, "users").map(|()| reply.results)
         });
         let users = found.await?.into_iter().map(|user| {
-            (
-                user.user.to_string(),
-                user.credential_infos.iter().filter_map(|it| Hash::with_code(it.mechanism)).collect(),
-            )
+            // Kafka lists them in any order.
+            let has = |hash: &Hash| user.credential_infos.iter().any(|it| Hash::with_code(it.mechanism) == Some(*hash));
+            (user.user.to_string(), Hash::ALL.into_iter().filter(has).collect())
         });
         Ok(users.collect())
     }
