@@ -89,7 +89,7 @@ fn every_advertised_request_is_compared() {
 #[ignore = "needs Apache Kafka: run scripts/differential"]
 fn replies_differ_from_kafkas_only_as_documented() {
     let (server, kafka) = (Server::ordlog(&SECURED).unwrap(), std::env::var("KAFKA_BROKERS").unwrap());
-    let seeds = std::env::var("SEEDS").unwrap_or("0..20".into());
+    let seeds = std::env::var("SEEDS").unwrap_or("0..60".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut uses = BTreeMap::new();
     for api in server.connect().call(0, &ApiVersionsRequest::default()).api_keys {
